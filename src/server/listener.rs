@@ -1,7 +1,5 @@
 //! Accepts connections on one port, and owns their tasks.
 
-use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,18 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
+use super::App;
 use super::body::Body;
+use super::connection::serve;
 use super::socket::Socket;
-use super::{App, wake};
 
 pub trait Handler: Fn(Arc<App>, Request<Incoming>) -> Self::Reply + Copy + Send + Sync + 'static {
     type Reply: Future<Output = Response<Body>> + Send + 'static;
@@ -45,9 +41,9 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 /// A flag and a signal, since polling a cancellation token takes two locks, and would do so for every chunk.
 #[derive(Default)]
-struct Closing {
-    has_begun: AtomicBool,
-    alert: Notify,
+pub struct Closing {
+    pub has_begun: AtomicBool,
+    pub alert: Notify,
 }
 
 pub struct Listener {
@@ -104,27 +100,4 @@ async fn accept(listener: TcpListener, app: Arc<App>, handler: impl Handler, clo
         };
     }
     connections
-}
-
-async fn serve<S>(socket: S, app: Arc<App>, handler: impl Handler, patience: Duration, closing: Arc<Closing>)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let service = hyper::service::service_fn(move |request| handler(app.clone(), request).map(Ok::<_, Infallible>));
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    // Copying a chunk next to its framing costs less than a vectored write of three parts.
-    builder.timer(TokioTimer::new()).header_read_timeout(patience).writev(false);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
-    let (mut alert, mut is_listening, mut is_draining) = (pin!(closing.alert.notified()), false, false);
-    let served = poll_fn(|context| {
-        if !std::mem::replace(&mut is_listening, true) {
-            _ = alert.as_mut().poll(context);
-        }
-        if closing.has_begun.load(SeqCst) && !std::mem::replace(&mut is_draining, true) {
-            connection.as_mut().graceful_shutdown();
-        }
-        wake::begin();
-        connection.as_mut().poll(context)
-    });
-    served.await.ok();
 }

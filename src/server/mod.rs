@@ -3,8 +3,10 @@
 mod admin;
 mod api;
 mod body;
+mod connection;
 mod cors;
 mod door;
+mod line;
 mod listener;
 mod models;
 mod passage;

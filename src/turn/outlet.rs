@@ -1,16 +1,19 @@
 //! The one way out to the client, shared by the rounds, the sub-agents and the keep-alive clock. All of them run in one
 //! task, so its lock is never contended, and a keep-alive can never land inside an event.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::reply::Reply;
 use crate::agents::{Blocked, Stage};
 use crate::config::Api;
 use crate::credits::Tab;
-use crate::upstream::{Watcher, pass_back};
+use crate::upstream::{Lane, Watcher, pass_back};
 use crate::wire::{Draft, Ending, Finish, Refusal, Request, Text, Usage};
 
 const DELEGATION: HeaderName = HeaderName::from_static("x-sublet-delegation");
@@ -21,6 +24,9 @@ pub struct State {
     pub reply: Reply,
     pub headers: HeaderMap,
     pub phase: Phase,
+    pub lane: Option<Arc<Lane>>,
+    /// When the lane last sent something, until the keep-alive clock has taken note.
+    pub lane_spoke_at: Option<Instant>,
     api: Api,
     streams: bool,
     wants_progress: bool,
@@ -46,6 +52,8 @@ impl Outlet {
             reply,
             headers,
             phase,
+            lane: None,
+            lane_spoke_at: None,
             api,
             streams,
             wants_progress,
@@ -155,9 +163,19 @@ impl Watcher for Round<'_> {
             Showing::AnswerOnly if draft.text.starts_with(b"{") => reply.translate(draft)?,
             Showing::AnswerOnly | Showing::Nothing => return Ok(()),
         }
-        let has_written = !(draft.text.is_empty() && draft.reasoning.is_empty() && draft.refusal.is_empty());
-        self.has_shown = has_written || reply.sent.has_calls();
+        self.has_shown = has_shown(draft, reply);
         Ok(())
+    }
+
+    fn lane(&mut self, draft: &Draft) -> Option<Arc<Lane>> {
+        let State { reply, lane, .. } = &mut *self.outlet.lock();
+        lane.as_ref().filter(|_| self.relays && reply.writer.forwards(draft, &mut reply.sent)).cloned()
+    }
+
+    fn catch_up(&mut self, draft: &Draft, spoke_at: Instant) {
+        let State { reply, lane_spoke_at, .. } = &mut *self.outlet.lock();
+        reply.writer.forwards(draft, &mut reply.sent);
+        (self.has_shown, *lane_spoke_at) = (has_shown(draft, reply), Some(spoke_at));
     }
 
     fn end(&mut self, body: Option<&Bytes>, draft: &Draft) -> Result<(), Refusal> {
@@ -183,4 +201,8 @@ impl Watcher for Round<'_> {
     fn has_shown(&self) -> bool {
         self.has_shown
     }
+}
+
+fn has_shown(draft: &Draft, reply: &Reply) -> bool {
+    !(draft.text.is_empty() && draft.reasoning.is_empty() && draft.refusal.is_empty()) || reply.sent.has_calls()
 }

@@ -16,7 +16,7 @@ use super::speaker::Speaker;
 use super::{Job, Prepared, work};
 use crate::alarm::Alarm;
 use crate::config::Api;
-use crate::upstream::Failure;
+use crate::upstream::{Failure, Lane};
 use crate::wire::{Opening, Refusal, Request, Seal, forbid_retry};
 
 pub enum Answered {
@@ -105,6 +105,11 @@ impl Streaming {
         if state.phase == Phase::Answering { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
+    /// From now on, events may skip `take` and go through `lane`.
+    pub fn offer(&self, lane: Arc<Lane>) {
+        self.outlet.lock().lane = Some(lane);
+    }
+
     /// Does all that can be done now. The task is woken when there is more.
     pub fn advance(&mut self, context: &mut Context<'_>) {
         match self.poll_work(context) {
@@ -113,9 +118,10 @@ impl Streaming {
                 reply.writer.fail(&failure.refusal, &mut reply.out);
             }
             Poll::Pending if self.work.is_some() => {
-                if !self.outlet.lock().reply.out.is_empty() {
-                    self.spoke_at = Instant::now();
-                }
+                let mut state = self.outlet.lock();
+                let earlier = state.lane_spoke_at.take().unwrap_or(self.spoke_at);
+                self.spoke_at = if state.reply.out.is_empty() { earlier } else { Instant::now() };
+                drop(state);
                 self.keep_alive(context);
             }
             _ => {}

@@ -14,6 +14,7 @@ use super::Upstream;
 use super::call::{Allowance, Ask, Form, Outcome, Standing, Watcher};
 use super::demand::demand;
 use super::failure::{Cause, Failure, MAX_ERROR_BYTES};
+use super::lane::{Exit, Unread};
 use super::mending::Mends;
 use super::patience::Patience;
 use super::route::{Reply, Route};
@@ -206,7 +207,7 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    async fn next_bytes(&mut self, body: &mut Reply<'_>, until: Instant) -> Result<Option<Bytes>, Failure> {
+    async fn next_bytes(&mut self, body: &mut Reply, until: Instant) -> Result<Option<Bytes>, Failure> {
         self.wait(until, std::future::poll_fn(|context| body.poll_next(context)))
             .await?
             .map_err(|problem| cut(&problem))
@@ -215,7 +216,7 @@ impl<'a> Attempt<'a> {
     async fn read_all(
         &mut self,
         first: Bytes,
-        body: &mut Reply<'_>,
+        body: &mut Reply,
         until: Instant,
         limit: usize,
     ) -> Result<Bytes, Failure> {
@@ -238,7 +239,7 @@ impl<'a> Attempt<'a> {
     async fn read_events(
         &mut self,
         first: Bytes,
-        body: &mut Reply<'_>,
+        body: &mut Reply,
         draft: &mut Draft,
         sent_at: Instant,
     ) -> Result<(), Failure> {
@@ -279,9 +280,15 @@ impl<'a> Attempt<'a> {
             }
             // Comments are not progress.
             if progressed {
-                patience.renew(draft);
+                patience.renew(draft, Instant::now());
             }
-            match self.next_bytes(body, patience.until).await {
+            let may_settle = progressed && framer.is_between_events();
+            let unread = if may_settle { self.use_lane(body, draft, &mut patience).await? } else { None };
+            let next = match unread {
+                Some(next) => next.map_err(|problem| cut(&problem)),
+                None => self.next_bytes(body, patience.until).await,
+            };
+            match next {
                 Ok(Some(bytes)) => framer.push(bytes),
                 Err(_) if patience.is_finished() => return Ok(()),
                 Err(failure) => return Err(failure),
@@ -293,7 +300,25 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn refusal(&mut self, head: http::response::Parts, mut body: Reply<'_>) -> Failure {
+    /// If the stream has settled, leaves it to the client's lane for as long as that lasts.
+    async fn use_lane(
+        &mut self,
+        body: &mut Reply,
+        draft: &mut Draft,
+        patience: &mut Patience,
+    ) -> Result<Option<Unread>, Failure> {
+        let Some(repeat) = self.reader.repeat() else { return Ok(None) };
+        let Some(lane) = self.watcher.lane(draft) else { return Ok(None) };
+        let stay = lane.enter(body, draft, repeat.clone(), self.tab.config.server.max_event_bytes);
+        let Exit { spoke_at, unread } = self.wait(patience.until, stay).await?;
+        if let Some(spoke_at) = spoke_at {
+            patience.renew(draft, spoke_at);
+            self.watcher.catch_up(draft, spoke_at);
+        }
+        Ok(unread)
+    }
+
+    async fn refusal(&mut self, head: http::response::Parts, mut body: Reply) -> Failure {
         let read = self.read_all(Bytes::new(), &mut body, Instant::now() + ERROR_BODY_WAIT, MAX_ERROR_BYTES).await;
         Failure::of_status(&self.model.provider, self.api, &head, self.scrub(&read.unwrap_or_default()).into())
     }

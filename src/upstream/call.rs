@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::failure::{Cause, Failure};
 use super::mending::Mending;
-use super::{Passport, Upstream};
+use super::{Lane, Passport, Upstream};
 use crate::config::{Api, Model};
 use crate::credits::Execution;
 use crate::store::Nanos;
@@ -50,6 +50,14 @@ pub trait Watcher: Send {
     fn begin(&mut self, _api: Api, _headers: &HeaderMap) {}
 
     fn event(&mut self, data: &Bytes, draft: &Draft) -> Result<(), Refusal>;
+
+    /// Where repeats of the last event can go to the client, unseen by `event`.
+    fn lane(&mut self, _draft: &Draft) -> Option<Arc<Lane>> {
+        None
+    }
+
+    /// Repeats have gone through the lane, the last of them at this time, and are now in the draft.
+    fn catch_up(&mut self, _draft: &Draft, _spoke_at: Instant) {}
 
     /// The whole answer is in the draft. `body` is the reply, if it was not streamed.
     fn end(&mut self, body: Option<&Bytes>, draft: &Draft) -> Result<(), Refusal>;

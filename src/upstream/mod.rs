@@ -5,6 +5,7 @@ mod call;
 mod demand;
 mod direct;
 mod failure;
+mod lane;
 mod memory;
 mod mending;
 mod passport;
@@ -16,6 +17,7 @@ use http::HeaderMap;
 
 pub use call::{Allowance, Ask, Form, Outcome, Standing, Watcher};
 pub use failure::{Cause, Failure};
+pub use lane::Lane;
 pub use memory::Memory;
 pub use passport::Passport;
 pub use relay::Relay;

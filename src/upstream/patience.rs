@@ -32,8 +32,7 @@ impl Patience {
     }
 
     /// After one or more events. Once the answer is finished, only more of it counts as progress.
-    pub fn renew(&mut self, draft: &Draft) {
-        let now = Instant::now();
+    pub fn renew(&mut self, draft: &Draft, now: Instant) {
         let finished_choices = 1 + draft.other_choices.values().filter(|has_finished| **has_finished).count();
         if draft.finish.is_none() || (finished_choices as i64) < self.choices {
             self.until = now + self.idle_timeout;
@@ -73,7 +72,7 @@ mod tests {
             tokio::time::advance(Duration::from_secs(1)).await;
             reader.event(&json!({"id": "a", "choices": [choice]}).to_string().into(), &mut draft).unwrap();
             patience.note_event(&draft);
-            patience.renew(&draft);
+            patience.renew(&draft, Instant::now());
             waits.push((patience.until - Instant::now()).as_secs());
         }
         waits

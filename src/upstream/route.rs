@@ -27,7 +27,7 @@ pub struct Route {
     /// Built at first use, since loading the system's certificates is slow.
     client: OnceLock<Result<reqwest::Client, String>>,
     /// For calls to models, unless they need HTTP/2 or a proxy. With the path of each `Api`.
-    direct: OnceLock<Option<(Pool, [Uri; 3])>>,
+    direct: OnceLock<Option<(Arc<Pool>, [Uri; 3])>>,
     slots: Option<Arc<Semaphore>>,
 }
 
@@ -45,7 +45,7 @@ impl Route {
     }
 
     /// Calls a model.
-    pub(super) async fn post(&self, api: Api, headers: HeaderMap, body: Rope) -> Result<Response<Reply<'_>>, Failure> {
+    pub(super) async fn post(&self, api: Api, headers: HeaderMap, body: Rope) -> Result<Response<Reply>, Failure> {
         if let Some((pool, paths)) = self.direct.get_or_init(|| direct(&self.provider)) {
             let response = pool.post(&paths[api as usize], headers, body).await;
             return Ok(response.map_err(|error| self.unreachable(&innermost(&error)))?.map(Reply::Direct));
@@ -127,12 +127,19 @@ fn innermost(error: &dyn std::error::Error) -> String {
 }
 
 /// The body of a model's reply.
-pub(super) enum Reply<'a> {
-    Direct(direct::Body<'a>),
+pub(super) enum Reply {
+    Direct(direct::Body),
     Reqwest(reqwest::Body),
 }
 
-impl Reply<'_> {
+/// One that has ended.
+impl Default for Reply {
+    fn default() -> Self {
+        Self::Direct(direct::Body::default())
+    }
+}
+
+impl Reply {
     pub fn has_ended(&self) -> bool {
         match self {
             Self::Direct(body) => body.has_ended(),
@@ -148,17 +155,25 @@ impl Reply<'_> {
             }),
         }
     }
+
+    /// Like `poll_next`, but reuses a buffer. False at the end.
+    pub fn poll_replace(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<Result<bool, String>> {
+        match self {
+            Self::Direct(body) => body.poll_replace(context, buffer).map_err(|error| innermost(&error)),
+            Self::Reqwest(_) => self.poll_next(context).map_ok(|next| next.map(|next| *buffer = next.into()).is_some()),
+        }
+    }
 }
 
 /// `None` leaves the calls to reqwest, which also reports whatever is wrong with the certificates.
-fn direct(provider: &Provider) -> Option<(Pool, [Uri; 3])> {
+fn direct(provider: &Provider) -> Option<(Arc<Pool>, [Uri; 3])> {
     let origin: Uri = provider.base_url.origin().ascii_serialization().parse().ok()?;
     if provider.http2 || !is_local(provider) && Matcher::from_system().intercept(&origin).is_some() {
         return None;
     }
     let [chat, responses, anthropic] =
         Api::ALL.map(|api| provider.url(api.path())[Position::BeforePath..Position::AfterQuery].parse().ok());
-    Some((Pool::new(origin, provider.ca_pem.as_deref()).ok()?, [chat?, responses?, anthropic?]))
+    Some((Pool::new(origin, provider.ca_pem.as_deref()).ok()?.into(), [chat?, responses?, anthropic?]))
 }
 
 fn is_local(provider: &Provider) -> bool {

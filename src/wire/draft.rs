@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::Repeat;
 use super::json::{Json, decoded_len};
 use super::message::{Answer, BLANK_LINE, Call, Origin, Raw, Size, Text, ToolKind};
 
@@ -15,6 +16,11 @@ const MAX_CALLS: usize = 1024;
 pub trait Reader: Send {
     /// Takes the data of one event.
     fn event(&mut self, data: &Bytes, draft: &mut Draft) -> Result<(), Fault>;
+
+    /// What the last event was a repeat of. Further repeats change nothing but their buffer, and may skip the reader.
+    fn repeat(&self) -> Option<&Repeat> {
+        None
+    }
 
     /// Takes a reply that was not streamed.
     fn whole(&mut self, body: &Bytes, draft: &mut Draft) -> Result<(), Fault>;

@@ -22,6 +22,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 pub use anthropic::add_anthropic_version;
+pub use chat::repeat::Repeat;
 pub use draft::{Draft, DraftCall, Fault, Finish, Lone, MAX_ANSWER_BYTES, Piece, Reader, Sent, Usage};
 pub use message::{Answer, BLANK_LINE, Call, Message, Origin, Part, Raw, Size, Text, Tool, ToolKind};
 pub use prompt::{Allowed, Entry, Prompt};

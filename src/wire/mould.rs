@@ -3,11 +3,12 @@
 use super::json::{Cursor, Json};
 
 /// An event with up to `N` of its values cut out.
+#[derive(Clone)]
 pub struct Mould<const N: usize> {
     /// All of the event but the values.
     fixed: Vec<u8>,
     /// In the event's order: where in `fixed` each was, and which of the `N` it is.
-    holes: Vec<(usize, usize)>,
+    holes: [Option<(usize, usize)>; N],
 }
 
 impl<const N: usize> Mould<N> {
@@ -16,11 +17,11 @@ impl<const N: usize> Mould<N> {
         let start = |value: &Json| value.bytes().as_ptr().addr() - event.as_ptr().addr();
         let mut cuts: Vec<_> = values.iter().enumerate().filter(|(_, value)| !value.is_null()).collect();
         cuts.sort_unstable_by_key(|(_, value)| start(value));
-        let mut mould = Self { fixed: Vec::with_capacity(event.len()), holes: Vec::with_capacity(N) };
+        let mut mould = Self { fixed: Vec::with_capacity(event.len()), holes: [None; N] };
         let mut at = 0;
-        for (place, value) in cuts {
+        for (hole, (place, value)) in mould.holes.iter_mut().zip(cuts) {
             mould.fixed.extend_from_slice(&event[at..start(value)]);
-            mould.holes.push((mould.fixed.len(), place));
+            *hole = Some((mould.fixed.len(), place));
             at = start(value) + value.bytes().len();
         }
         mould.fixed.extend_from_slice(&event[at..]);
@@ -30,7 +31,7 @@ impl<const N: usize> Mould<N> {
     /// The values of an event that is the same in all else, and so is valid JSON too.
     pub fn fit<'a>(&self, mut event: &'a [u8]) -> Option<[Json<'a>; N]> {
         let (mut values, mut at) = ([Json::default(); N], 0);
-        for &(hole, place) in &self.holes {
+        for &(hole, place) in self.holes.iter().flatten() {
             (values[place], event) = Cursor::leading_value(event.strip_prefix(&self.fixed[at..hole])?)?;
             at = hole;
         }

@@ -15,6 +15,11 @@ pub trait Writer: Send {
     /// Takes one event, after the reader has added it to `draft`, and marks in `sent` what it passed on.
     fn relay(&mut self, event: &Bytes, draft: &Draft, sent: &mut Sent, out: &mut Rope);
 
+    /// Whether the last event and its repeats can go to the client as they came. If so, they are marked in `sent`.
+    fn forwards(&self, _draft: &Draft, _sent: &mut Sent) -> bool {
+        false
+    }
+
     /// Takes a round that was not streamed. Only called for a reply that is not streamed either.
     fn relay_whole(&mut self, body: &Bytes, draft: &Draft, sent: &mut Sent);
 

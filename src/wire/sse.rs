@@ -42,6 +42,11 @@ impl Framer {
         self.push(Bytes::from_static(b"\n\n"));
     }
 
+    /// Whether no event was left open by what has been read.
+    pub fn is_between_events(&self) -> bool {
+        self.line.is_empty() && matches!(self.data, Data::None)
+    }
+
     pub fn next_event(&mut self) -> Result<Option<Bytes>, TooLarge> {
         if let Some(data) = self.usual_event() {
             return Ok(Some(data));
@@ -69,19 +74,10 @@ impl Framer {
     /// One whole line of data and a blank line, after at most one line that names the event.
     #[inline]
     fn usual_event(&mut self) -> Option<Bytes> {
-        let line_length = |bytes: &[u8]| memchr::memchr2(b'\n', b'\r', bytes).filter(|length| *length <= self.limit);
-        let start = if self.input.starts_with(b"event:") { line_length(&self.input)? + 1 } else { 0 };
-        let length = line_length(self.input[start..].strip_prefix(b"data: ")?)?;
-        let data = start + 6..start + 6 + length;
-        let is_between_events = self.line.is_empty() && matches!(self.data, Data::None);
-        if !is_between_events
-            || !(1..=self.limit.saturating_sub(6)).contains(&length)
-            || !self.input[data.end..].starts_with(b"\n\n")
-        {
-            return None;
-        }
-        let event = self.input.slice(data.clone());
-        self.input.advance(data.end + 2);
+        let start = if self.input.starts_with(b"event:") { line_length(&self.input, self.limit)? + 1 } else { 0 };
+        let (data, rest) = leading_event(&self.input[start..], self.limit).filter(|_| self.is_between_events())?;
+        let (event, length) = (self.input.slice_ref(data), self.input.len() - rest.len());
+        self.input.advance(length);
         (self.after_cr, self.at_start) = (false, false);
         Some(event)
     }
@@ -126,6 +122,18 @@ impl Framer {
     fn check(&self, size: usize) -> Result<(), TooLarge> {
         if size > self.limit { Err(TooLarge(self.limit)) } else { Ok(()) }
     }
+}
+
+/// The data of an event that is written as Sublet writes it, at the very start of `bytes`, and what follows it.
+#[inline]
+pub fn leading_event(bytes: &[u8], limit: usize) -> Option<(&[u8], &[u8])> {
+    let rest = bytes.strip_prefix(b"data: ")?;
+    let (data, rest) = rest.split_at(line_length(rest, limit.saturating_sub(6)).filter(|length| *length > 0)?);
+    Some((data, rest.strip_prefix(b"\n\n")?))
+}
+
+fn line_length(bytes: &[u8], limit: usize) -> Option<usize> {
+    memchr::memchr2(b'\n', b'\r', bytes).filter(|length| *length <= limit)
 }
 
 /// JSON that fits one `data` line. Its line breaks stand between tokens, where a space means the same.

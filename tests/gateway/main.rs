@@ -48,6 +48,7 @@ mod routing;
 mod savings;
 mod sdks;
 mod servers;
+mod settled_streams;
 mod signals;
 mod specialists;
 mod split_streams;

@@ -10,6 +10,7 @@ mod sending;
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -29,7 +30,7 @@ const CLOSED_MEANWHILE: Duration = Duration::from_millis(500);
 const BATCH_BYTES: usize = 128 << 10;
 
 impl Pool {
-    pub async fn post(&self, path: &Uri, mut headers: HeaderMap, body: Rope) -> io::Result<Response<Body<'_>>> {
+    pub async fn post(self: &Arc<Self>, path: &Uri, mut headers: HeaderMap, body: Rope) -> io::Result<Response<Body>> {
         headers.entry(header::HOST).or_insert_with(|| self.host.clone());
         headers.insert(header::CONTENT_LENGTH, body.len().into());
         let mut request = Request::new(());
@@ -52,10 +53,10 @@ impl Pool {
             }
         };
         let reading = match call.proceed() {
-            Some(RecvResponseResult::RecvBody(call)) => Some(Box::new((call, exchange))),
+            Some(RecvResponseResult::RecvBody(call)) => Some(Box::new(Reading { call, exchange, pool: self.clone() })),
             _ => None,
         };
-        Ok(head.map(|()| Body { pool: self, reading, unyielded: 0 }))
+        Ok(head.map(|()| Body { reading, unyielded: 0 }))
     }
 }
 
@@ -95,54 +96,66 @@ fn closed(when: &str) -> io::Error {
 }
 
 /// A reply's body. Read to its end, it gives its connection back. Dropped before that, it closes it.
-pub struct Body<'a> {
-    pool: &'a Pool,
-    reading: Option<Box<(Call<RecvBody>, Exchange)>>,
+#[derive(Default)]
+pub struct Body {
+    reading: Option<Box<Reading>>,
     /// Bytes read since the task last waited.
     unyielded: usize,
 }
 
-impl Body<'_> {
+struct Reading {
+    call: Call<RecvBody>,
+    exchange: Exchange,
+    pool: Arc<Pool>,
+}
+
+impl Body {
     pub fn has_ended(&self) -> bool {
         self.reading.is_none()
     }
 
     /// All that has arrived, or `None` at the end.
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
-        while let Some((call, exchange)) = self.reading.as_deref_mut() {
+        let mut decoded = Vec::new();
+        self.poll_replace(context, &mut decoded).map_ok(|has_more| has_more.then(|| decoded.into()))
+    }
+
+    /// Puts all that has arrived in place of `decoded`. False at the end.
+    pub fn poll_replace(&mut self, context: &mut Context<'_>, decoded: &mut Vec<u8>) -> Poll<io::Result<bool>> {
+        while let Some(Reading { call, exchange, .. }) = self.reading.as_deref_mut() {
             let unyielded = std::mem::take(&mut self.unyielded);
             if unyielded >= BATCH_BYTES {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let decoded = ready!(exchange.poll_consume(context, |bytes| {
-                let mut decoded = vec![0; bytes.len()];
-                let (used, written) = call.read(bytes, &mut decoded)?;
+            let read = ready!(exchange.poll_consume(context, |bytes| {
+                decoded.resize(bytes.len(), 0);
+                let (used, written) = call.read(bytes, decoded)?;
                 decoded.truncate(written);
-                Ok((used, decoded))
+                Ok((used, ()))
             }));
             let ends_with_connection = call.body_mode() == BodyMode::CloseDelimited;
-            let Some(decoded) = decoded? else {
+            if read?.is_none() {
                 self.reading = None;
-                return Poll::Ready(if ends_with_connection { Ok(None) } else { Err(closed("in the middle of it")) });
-            };
+                return Poll::Ready(if ends_with_connection { Ok(false) } else { Err(closed("in the middle of it")) });
+            }
             if call.can_proceed() && !ends_with_connection {
                 self.finish();
             }
             self.unyielded = unyielded + decoded.len();
             if !decoded.is_empty() {
-                return Poll::Ready(Ok(Some(decoded.into())));
+                return Poll::Ready(Ok(true));
             }
         }
-        Poll::Ready(Ok(None))
+        Poll::Ready(Ok(false))
     }
 
     fn finish(&mut self) {
-        let Some((call, exchange)) = self.reading.take().map(|reading| *reading) else { return };
+        let Some(Reading { call, exchange, pool }) = self.reading.take().map(|reading| *reading) else { return };
         let may_stay_open =
             matches!(call.proceed(), Some(RecvBodyResult::Cleanup(call)) if !call.must_close_connection());
         if let Some(link) = exchange.into_reusable().filter(|_| may_stay_open) {
-            self.pool.put(link);
+            pool.put(link);
         }
     }
 }

@@ -7,10 +7,10 @@ const CHUNKED: &str = "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\ntransf
     3\r\none\r\n4;x=y\r\n two\r\n0\r\ntrailer: yes\r\n\r\n";
 const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nsized";
 
-async fn server() -> (TcpListener, Pool) {
+async fn server() -> (TcpListener, Arc<Pool>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let pool = Pool::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap(), None).unwrap();
-    (listener, pool)
+    (listener, pool.into())
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {
@@ -32,7 +32,7 @@ async fn answer(stream: &mut TcpStream, parts: &[&str]) {
     }
 }
 
-async fn post(pool: &Pool, body: impl Into<Bytes>) -> io::Result<(u16, String)> {
+async fn post(pool: &Arc<Pool>, body: impl Into<Bytes>) -> io::Result<(u16, String)> {
     let mut response = pool.post(&Uri::from_static("/v1"), HeaderMap::new(), body.into().into()).await?;
     let mut text = Vec::new();
     while let Some(bytes) = std::future::poll_fn(|context| response.body_mut().poll_next(context)).await? {

@@ -5,7 +5,7 @@ pub mod history;
 mod messages;
 mod quirks;
 mod reader;
-mod repeat;
+pub(super) mod repeat;
 mod scan;
 pub mod settings;
 mod stream;

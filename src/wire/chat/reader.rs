@@ -46,6 +46,10 @@ impl Reader for ChatReader {
         self.read(data, draft)
     }
 
+    fn repeat(&self) -> Option<&Repeat> {
+        self.repeats.current()
+    }
+
     fn whole(&mut self, body: &Bytes, draft: &mut Draft) -> Result<(), Fault> {
         self.read(body, draft)?;
         draft.finish.get_or_insert(Finish::Stop);

@@ -9,9 +9,15 @@ const PATIENCE: u8 = 6;
 
 #[derive(Default)]
 pub struct Repeats {
-    /// Its values are the text, OpenAI's padding and the time.
-    last: Option<(Mould<3>, Target)>,
+    last: Option<Repeat>,
     misses: u8,
+}
+
+#[derive(Clone)]
+pub struct Repeat {
+    /// Its values are the text, OpenAI's padding and the time.
+    mould: Mould<3>,
+    target: Target,
 }
 
 #[derive(Clone, Copy)]
@@ -22,23 +28,42 @@ enum Target {
     Arguments(usize),
 }
 
+impl Repeat {
+    /// The escaped text of a chunk that is such a repeat.
+    #[inline]
+    pub fn text_of<'a>(&self, chunk: &'a [u8]) -> Option<&'a [u8]> {
+        self.mould.fit(chunk)?[0].escaped()
+    }
+
+    /// Where that text belongs.
+    pub fn buffer<'a>(&self, draft: &'a mut Draft) -> &'a mut Vec<u8> {
+        match self.target {
+            Target::Text => &mut draft.text,
+            Target::Reasoning => &mut draft.reasoning,
+            Target::Arguments(place) => &mut draft.calls[place].arguments,
+        }
+    }
+}
+
 impl Repeats {
+    /// What the last chunk was a repeat of, if it was one.
+    pub fn current(&self) -> Option<&Repeat> {
+        self.last.as_ref().filter(|_| self.misses == 0)
+    }
+
     /// Adds the chunk to the draft if it repeats the last one.
     #[inline]
     pub fn read(&mut self, chunk: &[u8], draft: &mut Draft) -> bool {
-        let repeated = self.last.as_ref().and_then(|(mould, target)| Some((mould.fit(chunk)?[0].escaped()?, *target)));
-        let Some((text, target)) = repeated else {
+        let Some((repeat, text)) = self.last.as_ref().and_then(|repeat| Some((repeat, repeat.text_of(chunk)?))) else {
             self.last = None;
             return false;
         };
-        let (buffer, lone) = match target {
-            Target::Text => (&mut draft.text, Some(Lone::Text)),
-            Target::Reasoning => (&mut draft.reasoning, None),
-            Target::Arguments(place) => (&mut draft.calls[place].arguments, Some(Lone::Arguments(place))),
+        repeat.buffer(draft).extend_from_slice(text);
+        (draft.plain, draft.lone) = match repeat.target {
+            Target::Text => (true, Some(Lone::Text)),
+            Target::Reasoning => (true, None),
+            Target::Arguments(place) => (false, Some(Lone::Arguments(place))),
         };
-        buffer.extend_from_slice(text);
-        draft.plain = !matches!(target, Target::Arguments(_));
-        draft.lone = lone;
         self.misses = 0;
         true
     }
@@ -63,7 +88,7 @@ impl Repeats {
             _ => None,
         };
         if let Some((text, target)) = found.filter(|(text, _)| text.escaped().is_some()) {
-            self.last = Some((Mould::of(chunk, [text, padding, time]), target));
+            self.last = Some(Repeat { mould: Mould::of(chunk, [text, padding, time]), target });
             self.misses += 1;
         }
     }

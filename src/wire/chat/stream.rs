@@ -113,12 +113,7 @@ impl Writer for StreamWriter {
             // Calls that were waiting to be told apart from Sublet's own.
             return sent.new_calls(draft, |piece| self.write(piece, out));
         }
-        let is_in_step = |sent: &mut Sent| match draft.lone {
-            Some(Lone::Arguments(place)) => sent.catch_up_call(place, draft),
-            _ => draft.plain && !sent.owes_blank_line(),
-        };
-        if draft.id == self.forwardable_id && is_one_line(event) && is_in_step(sent) {
-            sent.catch_up(draft);
+        if is_one_line(event) && self.forwards(draft, sent) {
             out.reserve(event.len() + 8).raw("data: ").raw(event).raw("\n\n");
             return;
         }
@@ -156,6 +151,18 @@ impl Writer for StreamWriter {
             None if has_more_members(event) => self.rewrite(event, Json::default(), draft, sent, out),
             None => {}
         }
+    }
+
+    fn forwards(&self, draft: &Draft, sent: &mut Sent) -> bool {
+        let is_in_step = draft.id == self.forwardable_id
+            && match draft.lone {
+                Some(Lone::Arguments(place)) => sent.catch_up_call(place, draft),
+                _ => draft.plain && !sent.owes_blank_line(),
+            };
+        if is_in_step {
+            sent.catch_up(draft);
+        }
+        is_in_step
     }
 
     fn relay_whole(&mut self, _: &Bytes, _: &Draft, _: &mut Sent) {
