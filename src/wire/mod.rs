@@ -16,20 +16,24 @@ mod reply;
 mod request;
 pub mod responses;
 mod rope;
+mod sent;
 pub mod sse;
+mod usage;
 
 use bytes::Bytes;
 use http::HeaderMap;
 
 pub use anthropic::add_anthropic_version;
 pub use chat::repeat::Repeat;
-pub use draft::{Draft, DraftCall, Fault, Finish, Lone, MAX_ANSWER_BYTES, Piece, Reader, Sent, Usage};
+pub use draft::{Draft, DraftCall, Fault, Finish, Lone, MAX_ANSWER_BYTES, Piece, Reader};
 pub use message::{Answer, BLANK_LINE, Call, Message, Origin, Part, Raw, Size, Text, Tool, ToolKind};
 pub use prompt::{Allowed, Entry, Prompt};
 pub use refusal::{Refusal, forbid_retry};
 pub use reply::{Bill, Ending, Opening, Seal, Writer};
 pub use request::{Choice, Request, Role, Seen, UNNAMED_MODEL};
 pub use rope::Rope;
+pub use sent::Sent;
+pub use usage::Usage;
 
 use crate::config::{Api, Model};
 

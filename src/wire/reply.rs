@@ -3,9 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::Refusal;
-use super::draft::{Draft, Finish, Piece, Sent, Usage};
-use super::rope::Rope;
+use super::{Draft, Finish, Piece, Refusal, Rope, Sent, Usage};
 
 /// Writes one reply, streamed or whole, from any number of rounds and sub-agents.
 ///
