@@ -9,6 +9,8 @@ use crate::wire::Draft;
 const USAGE_WAIT: Duration = Duration::from_secs(2);
 /// Some servers send each tool call whole, with a finish of its own, and are silent while the next is written.
 const NEXT_CALL_WAIT: Duration = Duration::from_secs(30);
+/// Pings are all that hidden thinking shows, but also all that a stuck server sends.
+const PINGS_ALONE: Duration = Duration::from_secs(3600);
 
 pub struct Patience {
     pub until: Instant,
@@ -16,14 +18,26 @@ pub struct Patience {
     choices: i64,
     calls: usize,
     finishes_each_call: bool,
-    /// How much had been written at the last look, once every choice has finished.
-    finished_bytes: Option<usize>,
+    /// Every choice has finished.
+    is_finished: bool,
+    /// How much had been written at the last look, and when that last changed.
+    written: usize,
+    grew_at: Instant,
 }
 
 impl Patience {
     pub fn new(sent_at: Instant, idle_timeout: Duration, choices: i64) -> Self {
         let until = sent_at + idle_timeout;
-        Self { until, idle_timeout, choices, calls: 0, finishes_each_call: false, finished_bytes: None }
+        Self {
+            until,
+            idle_timeout,
+            choices,
+            calls: 0,
+            finishes_each_call: false,
+            is_finished: false,
+            written: 0,
+            grew_at: sent_at,
+        }
     }
 
     pub fn note_event(&mut self, draft: &Draft) {
@@ -33,14 +47,17 @@ impl Patience {
 
     /// After one or more events. Once the answer is finished, only more of it counts as progress.
     pub fn renew(&mut self, draft: &Draft, now: Instant) {
+        let has_grown = std::mem::replace(&mut self.written, draft.written_bytes()) != self.written;
+        if has_grown {
+            self.grew_at = now;
+        }
         let finished_choices = 1 + draft.other_choices.values().filter(|has_finished| **has_finished).count();
         if draft.finish.is_none() || (finished_choices as i64) < self.choices {
-            self.until = now + self.idle_timeout;
+            self.until = now.min(self.grew_at + PINGS_ALONE) + self.idle_timeout;
             return;
         }
-        let written = draft.written_bytes();
-        let has_grown = self.finished_bytes.replace(written) != Some(written);
-        self.until = match (has_grown, self.finishes_each_call) {
+        let has_just_finished = !std::mem::replace(&mut self.is_finished, true);
+        self.until = match (has_grown || has_just_finished, self.finishes_each_call) {
             (true, true) => now + NEXT_CALL_WAIT.min(self.idle_timeout),
             (true, false) => now + USAGE_WAIT,
             (false, _) => self.until.min(now + USAGE_WAIT),
@@ -49,7 +66,7 @@ impl Patience {
 
     /// Whether the answer stands if nothing more comes.
     pub fn is_finished(&self) -> bool {
-        self.finished_bytes.is_some()
+        self.is_finished
     }
 }
 
@@ -98,6 +115,13 @@ mod tests {
     async fn after_the_finish_only_more_of_the_answer_renews_the_wait() {
         let stream = [text(0, "a", Some("stop")), text(0, "", None), text(0, "b", None), text(0, "", None)];
         assert_eq!(waits(1, &stream).await, [2, 1, 2, 1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn events_that_add_nothing_renew_the_wait_for_an_hour() {
+        let mut stream = vec![text(0, "", None); 3603];
+        stream.push(text(0, "a", None));
+        assert_eq!(waits(1, &stream).await[3599..], [600, 599, 598, 597, 600]);
     }
 
     #[tokio::test(start_paused = true)]
