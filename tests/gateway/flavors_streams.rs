@@ -222,3 +222,11 @@ fn an_empty_error_or_a_byte_order_mark_is_no_failure() {
     let provider = Provider::new(always(say("").body(format!("\u{feff}{body}"))));
     assert_eq!(Gateway::serve(&provider, "").ask("go").text, "ok");
 }
+
+#[test]
+fn a_call_that_is_named_in_every_fragment_stays_one_call() {
+    let fragments = ["{", r#""a":"#, " {}", r#","b":"{"#, "}", "{", "\"}", r#" {"c""#, ":1}"];
+    let named = |text| call(json!({"index": 0, "id": "x", "function": {"name": "read", "arguments": text}}));
+    let events = fragments.map(named).into_iter().chain([finish_with_usage("tool_calls")]).collect();
+    assert_eq!(arguments(&through("generic", events)), [r#"{"a": {},"b":"{}{"}"#, r#" {"c":1}"#]);
+}

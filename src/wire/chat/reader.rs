@@ -224,7 +224,9 @@ impl ChatReader {
         let (index, raw_id, name) =
             (index.count(), id.escaped().unwrap_or_default(), name.string().unwrap_or_default());
         let has_arguments = arguments.given().is_some_and(|arguments| !arguments.is(""));
-        let is_opening = !name.is_empty() && (index.is_none() || raw_id.is_empty() || has_arguments);
+        // Some servers name the call in every fragment, and parsing all of it each time would be quadratic.
+        let is_midway = arguments.escaped().is_some_and(|text| has_arguments && !starts_an_object(text));
+        let is_opening = !name.is_empty() && !is_midway && (index.is_none() || raw_id.is_empty() || has_arguments);
         let open = self.continued_call(index, raw_id, !name.is_empty(), is_opening, draft).filter(|_| !whole);
         let call = match open {
             Some(position) => &mut draft.calls[position],
@@ -302,6 +304,10 @@ fn finish_of(reason: &str, calls: &[DraftCall]) -> Finish {
 
 fn is_failure(finish: &Finish) -> bool {
     matches!(finish, Finish::Other(reason) if reason.eq_ignore_ascii_case("error"))
+}
+
+fn starts_an_object(escaped: &[u8]) -> bool {
+    json::unescape(escaped).trim_start().starts_with('{')
 }
 
 fn is_whole(call: &DraftCall) -> bool {
