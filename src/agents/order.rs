@@ -7,7 +7,8 @@ use crate::config::{Combine, Output};
 
 /// In one order, after `for_each`.
 pub const MAX_TASKS: usize = 10_000;
-const MAX_TASK_BYTES: usize = 64 << 20;
+/// Bounds whatever grows with the number of tasks: their text, a plan of them, and the log's copies of their briefing.
+pub const MAX_ORDER_BYTES: usize = 64 << 20;
 const ITEM: &str = "{{item}}";
 
 #[derive(Debug, Default, PartialEq)]
@@ -83,9 +84,10 @@ impl Order {
                 continue;
             };
             let (places, template) = (base.task.matches(ITEM).count(), base.task);
+            let copied = template.len() + size_of_names(base.agent.iter().chain(base.tools.iter().flatten()));
             for item in &items {
                 let item = item.as_str().map_or_else(|| item.to_string(), str::to_owned);
-                bytes += template.len() + item.len() * places.max(1);
+                bytes += copied + item.len() * places.max(1);
                 check_size(tasks.len() + 1, bytes)?;
                 let task = if places > 0 { template.replace(ITEM, &item) } else { format!("{template}\n\n{item}") };
                 tasks.push(Task { task, agent: base.agent.clone(), tools: base.tools.clone(), resume: None });
@@ -111,13 +113,18 @@ impl Order {
 }
 
 pub fn check_size(tasks: usize, bytes: usize) -> Result<(), String> {
-    if tasks > MAX_TASKS || bytes > MAX_TASK_BYTES {
+    if tasks > MAX_TASKS || bytes > MAX_ORDER_BYTES {
         return Err(format!(
             "There can be at most {MAX_TASKS} tasks, with {} MiB of text in all.",
-            MAX_TASK_BYTES >> 20
+            MAX_ORDER_BYTES >> 20
         ));
     }
     Ok(())
+}
+
+/// Even an empty name takes room.
+pub fn size_of_names<'a>(names: impl Iterator<Item = &'a String>) -> usize {
+    names.map(|name| size_of::<String>() + name.len()).sum()
 }
 
 fn filled(text: Option<String>) -> Option<String> {

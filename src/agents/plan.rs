@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Crew;
 use super::offer::{default_agent, roster};
-use super::opening::{Material, briefing, new_to, size_of};
-use super::order::{Order, Task};
+use super::opening::{Material, briefing, new_to, size_of, size_of_first};
+use super::order::{MAX_ORDER_BYTES, Order, Task};
 use crate::config::{Agent, Combine, LimitChanges, Output};
 use crate::store::{Id, Nanos, Status};
 use crate::threads::{Batch, Brief, ChannelUse, End, Granted, Opening, Run, Source, State};
-use crate::wire::{Message, Size};
+use crate::wire::{Message, Part, Size};
 
 const TITLE_CHARS: usize = 200;
 /// A model reads one result for each task that it asked for, refused or not.
@@ -56,11 +56,27 @@ struct Planner<'p> {
     terms: &'p Terms<'p>,
     roster: Vec<&'p Arc<Agent>>,
     shared: Vec<Message>,
+    shared_size: Size,
     briefing: Option<Arc<str>>,
+    logged_briefing: Option<Arc<str>>,
     tools: Vec<Granted>,
     knows_all_tools: bool,
-    /// By the tools that the task asked for.
-    openings: Vec<(&'p Option<Vec<String>>, Arc<Opening>)>,
+    openings: Vec<KnownOpening<'p>>,
+}
+
+#[derive(Clone)]
+struct KnownOpening<'p> {
+    /// The tools that its task asked for.
+    asked: &'p Option<Vec<String>>,
+    opening: Arc<Opening>,
+    size: Size,
+}
+
+impl Planner<'_> {
+    fn brief(&self, opening: Arc<Opening>, task: &Task, added: Vec<Part>, size: Size) -> Brief {
+        let (briefing, logged_briefing) = (self.briefing.clone(), self.logged_briefing.clone());
+        Brief { opening, task: task.task.clone(), added, size, briefing, logged_briefing }
+    }
 }
 
 impl Crew<'_> {
@@ -81,9 +97,18 @@ impl Crew<'_> {
             false => roster(terms.team, self.config(), self.key()),
         };
         let (tools, knows_all_tools) = self.available_tools(terms).await;
-        let briefing = order.briefing.as_deref().map(Arc::from);
-        let mut planner =
-            Planner { order, terms, roster, shared, briefing, tools, knows_all_tools, openings: Vec::new() };
+        let mut planner = Planner {
+            order,
+            terms,
+            roster,
+            shared_size: shared.iter().map(Message::size).sum(),
+            shared,
+            briefing: order.briefing.as_deref().map(Arc::from),
+            logged_briefing: self.logged_briefing(order),
+            tools,
+            knows_all_tools,
+            openings: Vec::new(),
+        };
 
         let mut runs = Vec::with_capacity(order.tasks.len());
         for task in &order.tasks {
@@ -109,6 +134,13 @@ impl Crew<'_> {
         Ok(Batch { call_id: call_id.to_owned(), combine: order.combine, runs })
     }
 
+    /// Each execution's row has a copy, so a wide fan-out keeps only the start.
+    fn logged_briefing(&self, order: &Order) -> Option<Arc<str>> {
+        // Scrubbed first, since half a secret would not be found.
+        let whole = self.config().scrub(order.briefing.as_deref()?, None);
+        Some(whole[..whole.floor_char_boundary(MAX_ORDER_BYTES / order.tasks.len().max(1))].into())
+    }
+
     fn fresh<'p>(&self, task: &'p Task, planner: &mut Planner<'p>) -> Result<Run, String> {
         let agent = match &task.agent {
             Some(name) => planner.roster.iter().copied().find(|agent| *agent.name == **name),
@@ -124,18 +156,18 @@ impl Crew<'_> {
         })?;
         let mut run = self.run_of(agent, task, planner);
         let known =
-            planner.openings.iter().find(|(tools, opening)| **tools == task.tools && opening.agent == agent.name);
-        let opening = match known {
-            Some((_, opening)) => opening.clone(),
+            planner.openings.iter().find(|known| *known.asked == task.tools && known.opening.agent == agent.name);
+        let KnownOpening { opening, size, .. } = match known {
+            Some(known) => known.clone(),
             None => {
                 let tools = self.chosen_tools(task, planner)?;
                 let opening = self.opening(agent, tools, run.channel.is_some(), &planner.shared, planner.terms.depth);
-                planner.openings.push_mut((&task.tools, Arc::new(opening))).1.clone()
+                let size = size_of_first(&opening, opening.messages.len() - planner.shared.len()) + planner.shared_size;
+                planner.openings.push_mut(KnownOpening { asked: &task.tools, opening: Arc::new(opening), size }).clone()
             }
         };
-        let size = size_of(&opening) + Size::text(task.task.len());
-        run.brief =
-            Some(Brief { opening, task: task.task.clone(), added: Vec::new(), briefing: planner.briefing.clone() });
+        let size = size + Size::text(task.task.len());
+        run.brief = Some(planner.brief(opening, task, Vec::new(), size));
         self.check_fit(&mut run, agent, size, planner);
         Ok(run)
     }
@@ -162,7 +194,7 @@ impl Crew<'_> {
         let mut run = self.run_of(agent, task, planner);
         let size = size + size_of(&opening) + added.iter().map(|part| part.size()).sum() + Size::text(task.task.len());
         run.handle = handle;
-        run.brief = Some(Brief { opening, task: task.task.clone(), added, briefing: planner.briefing.clone() });
+        run.brief = Some(planner.brief(opening, task, added, size));
         self.check_fit(&mut run, agent, size, planner);
         run
     }

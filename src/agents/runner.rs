@@ -62,7 +62,7 @@ impl Crew<'_> {
             self.amend_rules(handle, run.channel.is_some());
             run.start = self.begin(handle, &brief);
             let detail = execution.detail();
-            (detail.task, detail.briefing) = (Some(brief.task), brief.briefing.as_deref().map(str::to_owned));
+            (detail.task, detail.briefing) = (Some(brief.task), brief.logged_briefing.as_deref().map(str::to_owned));
             detail.phase = level.phase.map(str::to_owned);
             execution.checkpoint();
             self.progress(execution.tally(), &run.agent, &run.title, &level, Status::Running);

@@ -101,7 +101,7 @@ impl<'a> Flow<'a> {
             batches.push(self.plan(step, order, false, crew).await.map_err(Refusal::invalid)?);
             for batch in batches.chunks_mut(1) {
                 split_budget(batch, crew.key().delegation.turn_budget, None);
-                for mut entry in crew.forecast(&batch[0]).await {
+                for mut entry in crew.forecast(&batch[0]).await.map_err(Refusal::invalid)? {
                     entry["phase"] = step.name.as_str().into();
                     if !step.route.is_empty() {
                         entry["route"] = json!(step.route);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Combine, Limits};
 use crate::credits::Tally;
 use crate::store::{Id, Millis, Nanos, RecordKey, Status, Tokens};
-use crate::wire::{Answer, Message, Part, Refusal, Text, Tool};
+use crate::wire::{Answer, Message, Part, Refusal, Size, Text, Tool};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -228,7 +228,11 @@ pub struct Brief {
     pub task: String,
     /// Material for a resumed sub-agent that its opening does not have.
     pub added: Vec<Part>,
+    /// Of its first prompt.
+    pub size: Size,
     pub briefing: Option<Arc<str>>,
+    /// As much of that as the log keeps for each of the batch's runs.
+    pub logged_briefing: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -26,7 +26,8 @@ pub async fn delegations(mut job: Job, order: Order, model: Option<&str>) -> Res
     let mut batch = [crew.plan("", &order, &Terms { team: &team, ..Terms::PLAIN }).await.map_err(Refusal::invalid)?];
     split_budget(&mut batch, job.caller.key.delegation.turn_budget, None);
     if job.options.dry_run {
-        return Ok(json!({"plan": crew.forecast(&batch[0]).await}).to_string().into());
+        let plan = crew.forecast(&batch[0]).await.map_err(Refusal::invalid)?;
+        return Ok(json!({"plan": plan}).to_string().into());
     }
     let mut tally = Tally::root(&job.tab);
     let worker = Worker { agent: "delegations".into(), tier: "none", model: None, task: None };

@@ -225,7 +225,10 @@ impl Turn<'_> {
             self.request.max_output,
         );
         for (batch, crew) in batches.iter().zip(self.crew.iter().cycle()) {
-            plan.extend(crew.forecast(batch).await);
+            match crew.forecast(batch).await {
+                Ok(entries) => plan.extend(entries),
+                Err(problem) => problems.push(problem),
+            }
         }
         let text = if problems.is_empty() { json!({"plan": plan}) } else { json!({"plan": plan, "errors": problems}) };
         self.outlet.begin_section();

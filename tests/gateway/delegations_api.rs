@@ -73,3 +73,34 @@ fn a_dry_run_of_chat_runs_one_round_and_replies_with_the_plan() {
         assert_eq!(answer.usage.nanodollars(), provider.bill());
     }
 }
+
+#[test]
+fn a_small_order_that_would_fill_memory_is_refused() {
+    let provider = Provider::saying("hello");
+    let gateway = Gateway::serve(&provider, "");
+    let (wide, long) = (json!({"task": "a", "for_each": Vec::from_iter(0..100)}), "x".repeat(1 << 20));
+    for order in [
+        json!({"tasks": [with(wide.clone(), json!({"agent": long}))]}),
+        json!({"tasks": [with(wide.clone(), json!({"tools": vec![""; 40_000]}))]}),
+        json!({"tasks": [wide], "briefing": long}),
+    ] {
+        let response = gateway.post("/delegations", order).header("x-sublet-dry-run", "true").send();
+        assert!(response.status == 400 && response.text().contains("64 MiB"), "{response:?}");
+    }
+}
+
+#[test]
+fn the_log_keeps_a_share_of_a_briefing_for_each_task_of_a_wide_fan_out() {
+    let provider = Provider::saying("hello");
+    let gateway = Gateway::serve(&provider, "");
+    // Tasks that resume nobody count towards the share, and cost no call.
+    let mut tasks = vec![json!({"task": "a", "resume": "nobody"}); 8192];
+    tasks[0] = json!({"task": "a"});
+    let start = "x".repeat(8192 - "[redacted]".len());
+    let briefing = format!("{start}{PROVIDER_SECRET} and the rest");
+    gateway.post("/delegations", json!({"tasks": tasks, "briefing": briefing})).send();
+    assert!(provider.last().mentions("and the rest"));
+    let row = gateway.executions("agent=fast", 1).remove(0);
+    let logged = gateway.admin(&format!("/admin/executions/{}", row["id"].str())).json();
+    assert_eq!(logged["briefing"].str().strip_prefix(&start), Some("[redacted]"));
+}
