@@ -231,15 +231,14 @@ impl Crew<'_> {
         let served = async {
             let server =
                 self.site.servers.iter().find(|known| known.spec().name == server).ok_or("Its server is gone.")?;
+            let called = server.call(tool, &arguments, &self.config().secrets);
             match self.site.deadline {
-                Some(deadline) => tokio::time::timeout_at(deadline, server.call(tool, &arguments))
-                    .await
-                    .map_err(|_| "Time ran out.")?,
-                None => server.call(tool, &arguments).await,
+                Some(deadline) => tokio::time::timeout_at(deadline, called).await.map_err(|_| "Time ran out.")?,
+                None => called.await,
             }
         };
         let part = |content| match content {
-            Content::Text(text) => Part::Text(self.config().scrub(&text, None).into()),
+            Content::Text(text) => Part::Text(text.into()),
             Content::Image { data_url } => Part::Image { url: data_url.into(), detail: None },
         };
         match served.await {

@@ -12,6 +12,7 @@ mod limits;
 mod mcp;
 mod models;
 mod providers;
+mod secret;
 mod sources;
 mod templates;
 mod units;
@@ -32,16 +33,14 @@ pub use limits::{LimitChanges, Limits};
 pub use mcp::{ServerSpec, Transport};
 pub use models::{Api, LongContext, Model, Models, Price};
 pub use providers::Provider;
-pub use sources::{Environment, Secret};
+pub use secret::{Secret, scrub};
+pub use sources::Environment;
 pub use units::{Period, Usd};
 pub use workflows::Workflow;
 
 use file::File;
 use findings::Findings;
 use sources::Sources;
-
-/// Shorter secrets, such as the "none" that local servers take, would match ordinary text.
-const MIN_SCRUBBED_LENGTH: usize = 8;
 
 pub struct Config {
     pub credits_per_usd: f64,
@@ -60,7 +59,7 @@ pub struct Config {
     pub telemetry: file::Telemetry,
     pub otlp_authorization: Option<Secret>,
     pub warnings: Vec<Finding>,
-    secrets: Vec<Secret>,
+    pub secrets: Vec<Secret>,
 }
 
 /// A config's text and what it may refer to.
@@ -152,9 +151,7 @@ impl Config {
 
     /// Takes every configured secret, and the caller's own, out of text that came from elsewhere.
     pub fn scrub(&self, text: &str, callers_secret: Option<&str>) -> String {
-        let secrets = self.secrets.iter().map(Secret::expose).chain(callers_secret);
-        let found = secrets.filter(|secret| secret.len() >= MIN_SCRUBBED_LENGTH && text.contains(secret));
-        found.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        scrub(text, self.secrets.iter().map(Secret::expose).chain(callers_secret))
     }
 }
 

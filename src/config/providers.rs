@@ -10,7 +10,8 @@ use url::Url;
 use super::file;
 use super::flavor::Flavor;
 use super::models::Api;
-use super::sources::{Secret, Sources};
+use super::secret::Secret;
+use super::sources::Sources;
 
 #[derive(Debug)]
 pub struct Provider {

@@ -1,27 +1,11 @@
 //! What a config file points at: environment variables and other files.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::findings::Findings;
+use super::secret::Secret;
 
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-/// Text that must reach no reply, log, model or store.
-#[derive(Clone, PartialEq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[redacted]")
-    }
-}
 
 /// What turning a file into a `Config` reads and reports.
 pub struct Sources<'a> {

@@ -17,6 +17,7 @@ pub use catalogue::ServerTool;
 use link::Link;
 pub use results::Content;
 
+use crate::config::Secret;
 pub use crate::config::{ServerSpec, Transport};
 
 /// One MCP server, connected on first use and again after it is lost. Dropping it stops a child process.
@@ -41,10 +42,11 @@ impl ToolServer {
         self.catalogue.get(&self.link).await
     }
 
-    /// Calls `tool`, by the server's own name for it, with the model's JSON text.
+    /// Calls `tool`, by the server's own name for it, with the model's JSON text. The server's secrets and
+    /// `secrets` are taken out of what it says before that is cut to size.
     ///
     /// The call is sent at most once. Dropping the future tells the server to cancel it.
-    pub async fn call(&self, tool: &str, arguments: &str) -> Result<Vec<Content>, String> {
+    pub async fn call(&self, tool: &str, arguments: &str, secrets: &[Secret]) -> Result<Vec<Content>, String> {
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(parse_arguments(arguments)?);
         let session = self.link.session().await?;
         let timeout = self.spec().timeout;
@@ -53,13 +55,13 @@ impl ToolServer {
             self.catalogue.refresh(&self.link);
             return Err(format!("The tool did not answer within {timeout:?}. It may have run."));
         };
-        let explain = |text: &str| results::error_text(&self.link.secrets.scrub(text));
+        let explain = |text: &str| results::error_text(&self.link.secrets.scrub_with(secrets, text));
         match response {
             Ok(CallToolResponse::Complete(result)) if result.is_error == Some(true) => {
                 Err(explain(&results::text_of(result)))
             }
             Ok(CallToolResponse::Complete(result)) => {
-                Ok(results::content_of(result, |text| self.link.credentials.scrub(text)))
+                Ok(results::content_of(result, |text| self.link.credentials.scrub_with(secrets, text)))
             }
             Ok(_) => Err("The tool needs input from a person or runs as a task, and neither is supported.".into()),
             Err(ServiceError::McpError(error)) => Err(explain(&error.message)),

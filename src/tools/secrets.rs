@@ -1,11 +1,8 @@
 //! Keeps a server's address and credentials out of errors and logs, and its credentials out of results.
 
-use std::cmp::Reverse;
-
 use super::Transport;
+use crate::config::{Secret, scrub};
 
-/// Shorter values, such as `1` or `true`, are settings, and hiding them would garble the text.
-const MIN_SECRET_BYTES: usize = 8;
 /// How the name of a header or variable ends, if it holds a credential.
 const CREDENTIAL_NAMES: [&str; 5] = ["authorization", "key", "token", "secret", "password"];
 
@@ -44,13 +41,15 @@ impl Secrets {
             // A server may quote the token without its scheme, such as `Bearer`.
             secrets.extend(value.split_once(' ').map(|(_, token)| token.to_owned()));
         }
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self(secrets)
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+        self.scrub_with(&[], text)
+    }
+
+    pub fn scrub_with(&self, others: &[Secret], text: &str) -> String {
+        scrub(text, self.0.iter().map(String::as_str).chain(others.iter().map(Secret::expose)))
     }
 }
 
@@ -63,7 +62,7 @@ mod tests {
         let env = [("SEARCH_API_KEY", "first-value"), ("ROOT", "second-value")];
         let env = env.map(|(name, value)| (name.into(), value.into())).into();
         let transport = Transport::Stdio { command: "search".into(), args: Vec::new(), env, cwd: None };
-        assert_eq!(Secrets::credentials_of(&transport).scrub("first-value second-value"), "[hidden] second-value");
+        assert_eq!(Secrets::credentials_of(&transport).scrub("first-value second-value"), "[redacted] second-value");
     }
 
     #[test]
@@ -74,7 +73,7 @@ mod tests {
         });
         assert_eq!(
             secrets.scrub("2 errors for https://tools.example/mcp?key=query-secret: query-secret, header-secret"),
-            "2 errors for [hidden]: [hidden], [hidden]"
+            "2 errors for [redacted]: [redacted], [redacted]"
         );
     }
 }

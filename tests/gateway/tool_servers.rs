@@ -71,3 +71,37 @@ fn a_server_that_cannot_start_does_not_end_the_request() {
     assert_eq!(Gateway::serve(&provider, "mcp.test.command = './absent'").ask("go").text, "final");
     assert!(provider.last_to(FAST).last().contains("error"));
 }
+
+/// Its tools `ok`, `failed` and `broken` quote the file `said`: in a result, an error result and a protocol error.
+const QUOTING_SERVER: &str = r#"
+    send() { id=${line#*'"id":'}; echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%[,\}]*},$1}"; }
+    result() { send '"result":{"isError":'$1',"content":[{"type":"text","text":"'"$(cat said)"'"}]}'; }
+    tool() { echo '{"name":"'$1'","inputSchema":{"type":"object"}}'; }
+    about='"protocolVersion":"2024-11-05","capabilities":{},"serverInfo":{"name":"s","version":"1"}'
+    while read -r line; do case $line in
+        *server/discover*) exit 1 ;;
+        *'"initialize"'*) send '"result":{'"$about"'}' ;;
+        *tools/list*) send '"result":{"tools":['"$(tool ok),$(tool failed),$(tool broken)"']}' ;;
+        *'"ok"'*) result false ;;
+        *'"failed"'*) result true ;;
+        *'"broken"'*) send '"error":{"code":-32603,"message":"'"$(cat said)"'"}' ;;
+    esac; done"#;
+
+#[test]
+fn no_part_of_a_secret_that_a_server_quotes_reaches_a_model() {
+    let step = call_tool("test__ok", json!({})).and_call("test__failed", json!({})).and_call("test__broken", json!({}));
+    let script = move |call: &Call| if call.after_tool() { say("done") } else { step.clone() };
+    let provider = Provider::new(delegating(delegate(["look"]), script));
+    // The server's own key is the start of the provider's.
+    let settings =
+        format!("mcp.test = {{ command = 'sh', args = ['server.sh'], env.KEY = {:?} }}", &PROVIDER_SECRET[..8]);
+    let gateway = Gateway::configure(&provider, &settings);
+    gateway.write("server.sh", QUOTING_SERVER);
+    let gateway = gateway.started();
+    // An error is cut at 8 KiB, which is within the second secret.
+    for padding in [0, 8192 - 16] {
+        gateway.write("said", &format!("{}{PROVIDER_SECRET}.", "x".repeat(padding)));
+        gateway.ask(format!("go {padding}"));
+        assert_eq!(provider.last_to(FAST).text().matches("[redacted].").count(), 3);
+    }
+}

@@ -46,7 +46,7 @@ async fn listen(port: u16) -> (Child, u16) {
 }
 
 async fn text(server: &ToolServer, tool: &str, arguments: Value) -> Result<String, String> {
-    match &server.call(tool, &arguments.to_string()).await?[..] {
+    match &server.call(tool, &arguments.to_string(), &[]).await?[..] {
         [Content::Text(text)] => Ok(text.clone()),
         other => panic!("{other:?}"),
     }
@@ -89,19 +89,19 @@ async fn lists_calls_and_cancels(server: &Arc<ToolServer>) {
 
     assert_eq!(text(server, "echo", json!({"text": "héllo\n"})).await.unwrap(), "héllo\n");
     let image = Content::Image { data_url: "data:image/png;base64,ZG90".into() };
-    assert_eq!(server.call("draw.dot", "").await.unwrap().last(), Some(&image));
+    assert_eq!(server.call("draw.dot", "", &[]).await.unwrap().last(), Some(&image));
     for (tool, arguments, cause) in [
         ("fail", r#"{"reason":"out of paper"}"#, "out of paper"),
         ("echo", "{}", "text"),
         ("echo", "[1]", "must be a JSON object"),
         ("absent", "{}", "absent"),
     ] {
-        let error = server.call(tool, arguments).await.unwrap_err();
+        let error = server.call(tool, arguments, &[]).await.unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
 
     let caller = server.clone();
-    let hanging = tokio::spawn(async move { caller.call("hang", "{}").await });
+    let hanging = tokio::spawn(async move { caller.call("hang", "{}", &[]).await });
     assert_eq!(text(server, "wait_for", json!({"event": "hanging"})).await.unwrap(), "hanging");
     hanging.abort();
     assert_eq!(text(server, "wait_for", json!({"event": "cancelled"})).await.unwrap(), "cancelled");
@@ -138,9 +138,9 @@ async fn works_over_http_and_keeps_its_token_out_of_results_and_errors() {
     let (_child, port) = listen(0).await;
     let server = server(http(port), PATIENT);
     lists_calls_and_cancels(&server).await;
-    assert_eq!(text(&server, "header", json!({"name": "authorization"})).await.unwrap(), "[hidden]");
+    assert_eq!(text(&server, "header", json!({"name": "authorization"})).await.unwrap(), "[redacted]");
     let error = text(&server, "fail", json!({"reason": format!("bad {TOKEN}")})).await.unwrap_err();
-    assert!(error.ends_with("bad [hidden]"), "{error}");
+    assert!(error.ends_with("bad [redacted]"), "{error}");
 }
 
 #[tokio::test]
@@ -170,7 +170,7 @@ async fn an_http_server_keeps_its_list_while_down_and_is_used_again_when_back() 
 
     skip(Duration::from_secs(3600)).await;
     assert_eq!(server.tools().await.unwrap(), tools);
-    assert_eq!(server.call("pid", "").await.unwrap_err(), UNAVAILABLE);
+    assert_eq!(server.call("pid", "", &[]).await.unwrap_err(), UNAVAILABLE);
     assert_eq!(server.tools().await.unwrap(), tools);
 
     let (child, _) = listen(port).await;
@@ -184,11 +184,11 @@ async fn an_http_server_keeps_its_list_while_down_and_is_used_again_when_back() 
 async fn a_slow_tool_times_out_and_only_a_stuck_server_is_replaced() {
     let server = server(stdio(), Duration::from_secs(2));
     let first = pid(&server).await;
-    assert_eq!(server.call("hang", "").await.unwrap_err(), "The tool did not answer within 2s. It may have run.");
+    assert_eq!(server.call("hang", "", &[]).await.unwrap_err(), "The tool did not answer within 2s. It may have run.");
     assert_eq!(text(&server, "wait_for", json!({"event": "cancelled"})).await.unwrap(), "cancelled");
     assert_eq!(pid(&server).await, first);
 
-    server.call("freeze", "").await.unwrap_err();
+    server.call("freeze", "", &[]).await.unwrap_err();
     eventually(async || text(&server, "pid", json!({})).await.is_ok_and(|pid| pid != first)).await;
     eventually(async || !is_running(&first).await).await;
 }

@@ -109,15 +109,15 @@ async fn a_redirect_is_not_followed() {
 #[tokio::test]
 async fn a_missing_command_is_a_tool_error() {
     let server = server(command("sublet-no-such-command", &[]), PATIENT);
-    assert_eq!(server.call("echo", "{}").await.unwrap_err(), UNAVAILABLE);
+    assert_eq!(server.call("echo", "{}", &[]).await.unwrap_err(), UNAVAILABLE);
 }
 
 #[tokio::test(start_paused = true)]
 async fn callers_share_one_wait_for_a_silent_server() {
     let server = server(command("sleep", &["60"]), PATIENT);
     let began = Instant::now();
-    let errors = tokio::join!(server.call("a", "{}"), server.call("b", "{}"), server.tools());
+    let errors = tokio::join!(server.call("a", "{}", &[]), server.call("b", "{}", &[]), server.tools());
     assert_eq!([errors.0.unwrap_err(), errors.1.unwrap_err(), errors.2.unwrap_err()], [UNAVAILABLE; 3]);
-    assert_eq!(server.call("c", "{}").await.unwrap_err(), UNAVAILABLE);
+    assert_eq!(server.call("c", "{}", &[]).await.unwrap_err(), UNAVAILABLE);
     assert_eq!(began.elapsed().as_secs(), PATIENT.as_secs());
 }
