@@ -51,7 +51,7 @@ impl Demand {
         // A worst case counts each byte as a token.
         self.prompt.text_bytes += kept.unwrap_or(0) as usize;
         self.has_unseen_history &= kept.is_none();
-        self.has_unseen_history |= ["conversation", "prompt"].into_iter().any(|name| !base.field(name).is_null());
+        self.has_unseen_history |= base.has_stored_prompt();
         self
     }
 }

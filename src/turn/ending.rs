@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::Job;
 use super::outlet::Outlet;
 use super::rounds::Turn;
-use super::{Job, can_be_continued};
 use crate::agents::{Blocked, Crew, Level};
 use crate::config::{Agent, Api, UsageView};
 use crate::credits::Execution;
@@ -141,7 +141,7 @@ impl Turn<'_> {
         let hides = self.record.messages.len() > 1
             || self.record.paused.is_some()
             || may_lose_them && self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
-        let can_be_continued = can_be_continued(self.request);
+        let can_be_continued = self.request.is_stored();
         let leads_on = can_be_continued
             && (!is_relayed || self.restored.continuation.is_some() || !self.restored.documents.is_empty());
         // An equal reply that drew on a tool server must find this one in its way, so that both are forgotten.

@@ -112,7 +112,7 @@ impl Job {
         let holdout = self.caller.key.delegation.holdout;
         let mut conversation = continued.as_ref().map(|(_, conversation)| *conversation).unwrap_or_default();
         if request.api.kind() == Api::Responses {
-            let may_store = self.caller.key.delegation.enabled && can_be_continued(request);
+            let may_store = self.caller.key.delegation.enabled && request.is_stored();
             conversation.rules = self.thread(request).keep_rules(conversation.rules, may_store);
         }
         match speaker {
@@ -145,10 +145,6 @@ impl Job {
             Refusal::new(StatusCode::BAD_REQUEST, "previous_response_not_found", message)
         })
     }
-}
-
-fn can_be_continued(request: &Request) -> bool {
-    request.api.kind() == Api::Responses && !request.field("store").is_false()
 }
 
 /// Spreads hashes evenly from 0 to below 1, by the 53 bits that a float holds exactly.

@@ -57,8 +57,7 @@ impl<'a> Retreat<'a> {
 
     /// Some models take tools only without reasoning, so the effort is part of what was refused.
     fn key(&self) -> impl Hash + use<'a> {
-        let effort = self.request.field("reasoning_effort").bytes();
-        (&self.job.passport.cache_key, &self.request.model, &self.model.name, effort)
+        (&self.job.passport.cache_key, &self.request.model, &self.model.name, self.request.effort())
     }
 
     /// Concedes one more thing that may be why `model` refused a call. With none left, gives the client's failure.
@@ -140,6 +139,6 @@ fn is_about_size(failure: &Failure) -> bool {
 /// Stands for the schemas in a request.
 fn shape(request: &Request) -> u64 {
     let mut hasher = DefaultHasher::new();
-    ["tools", "response_format"].map(|name| request.field(name).bytes()).hash(&mut hasher);
+    request.schemas().hash(&mut hasher);
     hasher.finish()
 }

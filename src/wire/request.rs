@@ -219,13 +219,35 @@ impl Request {
     }
 
     /// Each field's name and value, in the client's order.
-    pub fn each_field(&self) -> impl Iterator<Item = (std::borrow::Cow<'_, str>, Json<'_>)> {
+    pub(super) fn each_field(&self) -> impl Iterator<Item = (std::borrow::Cow<'_, str>, Json<'_>)> {
         self.fields.iter().map(|field| (unescape(&self.body[field.name.clone()]), self.json(&field.value)))
     }
 
     /// Null if it is absent.
-    pub fn field(&self, name: &str) -> Json<'_> {
+    pub(super) fn field(&self, name: &str) -> Json<'_> {
         self.each_field().find(|(found, _)| found == name).map(|(_, value)| value).unwrap_or_default()
+    }
+
+    /// The reasoning effort that it asks for, as it is written.
+    pub fn effort(&self) -> &[u8] {
+        match self.api.kind() {
+            Api::Responses => self.field("reasoning").get("effort").bytes(),
+            _ => self.field("reasoning_effort").bytes(),
+        }
+    }
+
+    /// Its tools and the format of its answer, as they are written.
+    pub fn schemas(&self) -> [&[u8]; 2] {
+        let format = match self.api.kind() {
+            Api::Responses => self.field("text").get("format"),
+            _ => self.field("response_format"),
+        };
+        [self.field("tools").bytes(), format.bytes()]
+    }
+
+    /// Whether the provider keeps the reply, so that a later request can continue it or refer to it.
+    pub fn is_stored(&self) -> bool {
+        self.api.kind() == Api::Responses && !self.field("store").is_false()
     }
 
     /// Whether `tool_choice` rules out an answer in text.

@@ -130,6 +130,23 @@ fn a_model_that_refuses_tools_is_asked_again_without_them_and_remembered() {
 }
 
 #[test]
+fn a_refusal_of_tools_at_one_effort_is_not_held_against_another() {
+    for route in [Route::CHAT[0], Route::RESPONSES[0]] {
+        let provider = Provider::new(|call| match call.tools.is_empty() || call.effort.as_deref() == Some("low") {
+            true => say("hello"),
+            false => fail(400, "Function tools need a lower effort."),
+        });
+        let gateway = route.serve(&provider, "");
+        let at = |effort: &str| match route.client {
+            Api::Responses => ask("hi").set("reasoning", json!({"effort": effort})),
+            _ => ask("hi").set("reasoning_effort", effort),
+        };
+        assert_eq!(gateway.ask(at("high")).header("x-sublet-delegation"), "off; reason=provider_refused");
+        assert_eq!(gateway.ask(at("low")).header("x-sublet-delegation"), "on");
+    }
+}
+
+#[test]
 fn a_refusal_that_is_not_about_the_tool_passes_through_and_is_not_remembered() {
     let provider = Provider::new(always(fail(400, "Bad temperature.")));
     let gateway = Gateway::serve(&provider, "");

@@ -23,7 +23,7 @@ pub fn body(prompt: &Prompt, model: &Model) -> Result<Rope, Refusal> {
 }
 
 fn splice(prompt: &Prompt, base: &Request, model: &Model) -> Result<Rope, Refusal> {
-    let is_stored = !base.field("store").is_false();
+    let is_stored = base.is_stored();
     let mut changes = changes(prompt, base, model, is_stored)?;
     let input = base.field("input");
     let is_as_sent = prompt.is_as_sent() || prompt.entries.is_empty() && base.messages.is_empty();

@@ -55,7 +55,7 @@ impl ResponseWriter {
             envelope: Envelope::new(request, opening),
             output: Output::new(request.stream),
             round: Round::default(),
-            is_stored: !request.field("store").is_false(),
+            is_stored: request.is_stored(),
             has_gap: false,
             written_calls: Vec::new(),
             built_in_call: String::new(),
