@@ -49,9 +49,10 @@ impl Injection {
         has_delegated: bool,
         sets_aside: bool,
     ) -> Self {
-        let cannot_stay = ["legacy_functions", "full_tool_list"];
-        if let Some(reason) = off.filter(|reason| !has_delegated || cannot_stay.contains(reason)) {
+        if let Some(reason) = off.filter(|_| !has_delegated) {
             return Self::none(reason);
+        } else if request.has_legacy_functions {
+            return Self::none("legacy_functions");
         }
         let taken = [DELEGATE, RECALL].map(|names| request.has_tool(names[0]));
         let mut names = vec![DELEGATE[usize::from(taken[0])]];

@@ -205,10 +205,14 @@ impl<'a> Turn<'a> {
                     && !request.tool_names.is_empty()
                     && !self.model.provider.flavor.allowed_tools
         };
-        match request.obstacle {
-            _ if self.job.options.dry_run => Showing::Nothing,
-            Some("json_output") if !injection.names.is_empty() && may_be_called() => Showing::AnswerOnly,
-            _ => Showing::All,
+        let is_json = request.json_output.is_some()
+            || self.cast.agent.as_ref().is_some_and(|agent| agent.output_schema.is_some());
+        if self.job.options.dry_run {
+            Showing::Nothing
+        } else if is_json && !injection.names.is_empty() && may_be_called() {
+            Showing::AnswerOnly
+        } else {
+            Showing::All
         }
     }
 

@@ -83,8 +83,10 @@ pub struct Request {
     pub parallel_calls: bool,
     /// Whether it asks OpenAI for the dearer, longer cache.
     pub wants_long_cache: bool,
-    /// Why an added tool could harm it.
+    /// One reason why an added tool could harm it. There may be others.
     pub obstacle: Option<&'static str>,
+    /// It has the fields that came before `tools`, which cannot stand beside that.
+    pub has_legacy_functions: bool,
     /// A field that asks for output beside text and calls, or for several answers.
     pub unreadable_output: Option<&'static str>,
     /// A field that asks for JSON, or constrains the answer in some such way.
@@ -121,6 +123,7 @@ impl Request {
             parallel_calls: true,
             wants_long_cache: false,
             obstacle: None,
+            has_legacy_functions: false,
             unreadable_output: None,
             json_output: None,
             detached_by: None,

@@ -233,6 +233,34 @@ fn words_before_a_refused_call_are_kept_out_of_json_which_still_streams() {
 }
 
 #[test]
+fn words_before_a_refused_call_are_kept_out_of_json_whatever_else_turns_delegation_off() {
+    let provider = Provider::saying("");
+    let (mut gateway, chat) = after_delegating(Route::CHAT[0], &provider);
+    assert!(gateway.reload("agents.typed = { description = 'Writes JSON.', output_schema.type = 'object' }"));
+    provider.script(|call| if call.after_tool() { say("{}") } else { delegate(["more"]).and_say("Let me ask.") });
+    let format = json!({"type": "json_object"});
+    for request in [
+        chat.clone().set("response_format", format.clone()).limit(200),
+        chat.clone().set("logprobs", true).set("response_format", format),
+        chat.model("agent/typed"),
+    ] {
+        assert_eq!(gateway.ask(request).text, "{}");
+    }
+}
+
+#[test]
+fn legacy_functions_remove_the_tool_whatever_else_turns_delegation_off() {
+    let provider = Provider::saying("");
+    let (gateway, chat) = after_delegating(Route::CHAT[0], &provider);
+    provider.script(always(say("hello")));
+    let legacy = chat.set("functions", json!([{"name": "old"}]));
+    for request in [legacy.clone().limit(200), legacy.header("x-sublet-delegation", "off")] {
+        assert_eq!(gateway.ask(request).header("x-sublet-delegation"), "off; reason=legacy_functions");
+        assert!(!provider.last().offers("delegate"));
+    }
+}
+
+#[test]
 fn a_dry_run_of_a_request_that_only_continues_sub_agents_is_refused_and_free() {
     let provider = Provider::new(delegating(delegate(["look"]), reader(1)));
     let (gateway, mut chat) = (Gateway::serve(&provider, ""), ask("go").tools(["read"]));

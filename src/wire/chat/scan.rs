@@ -57,7 +57,10 @@ fn scan_setting(request: &mut Request, name: &[u8], value: Json) -> Result<(), R
         b"audio" => Some("audio_output"),
         b"logprobs" => (!value.is_false()).then_some("logprobs"),
         b"prediction" => Some("prediction"),
-        b"functions" | b"function_call" => Some("legacy_functions"),
+        b"functions" | b"function_call" => {
+            request.has_legacy_functions = true;
+            Some("legacy_functions")
+        }
         _ => {
             let format = OUTPUT_FORMATS.into_iter().find(|field| field.as_bytes() == name);
             request.json_output = request.json_output.or(format);
