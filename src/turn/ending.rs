@@ -1,5 +1,6 @@
 //! The end of a reply: guardrails' last word, its usage, and the record of what it hid.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Job;
@@ -191,14 +192,17 @@ impl Turn<'_> {
             Entry::Shared => Vec::new(),
         };
         let delivered = self.last.as_ref().map_or(0, |last| last.delivered);
-        continuation.undelivered = self.restored.history.so_far().skip(delivered).flat_map(messages).collect();
+        // What is inherited usually stands at the front, and is taken from there.
+        let mut undelivered: VecDeque<_> = self.restored.history.so_far().skip(delivered).flat_map(messages).collect();
         // A long pause would otherwise store what waits for the main model again with every reply.
         let inherited = self.restored.continuation.as_ref().filter(|_| self.last.is_none() && !self.has_replies());
         continuation.adds_to_previous = inherited.is_some();
         for message in inherited.iter().flat_map(|inherited| &inherited.undelivered) {
-            let place = continuation.undelivered.iter().position(|own| own == message);
-            place.map(|place| continuation.undelivered.remove(place));
+            if let Some(place) = undelivered.iter().position(|own| own == message) {
+                undelivered.remove(place);
+            }
         }
+        continuation.undelivered = undelivered.into();
         continuation
     }
 
