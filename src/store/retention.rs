@@ -20,15 +20,25 @@ pub struct Removed {
     pub records: u64,
 }
 
+/// How the rows to delete are found.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// An index leads straight to them. An order by the key could make the database pass it over.
+    Indexed,
+    /// The whole table is read, so each search goes on from the key at which the last one stopped.
+    Scan,
+}
+
 impl Store {
     /// Deletes what has outlived `retention`, and cancels executions whose threads have.
     pub async fn sweep(&self, now: Millis, retention: Retention) -> Result<Removed> {
         let ago = |age: Duration| now.saturating_sub(age.as_millis().try_into().unwrap_or(Millis::MAX));
         let threads_from = ago(retention.keep_threads);
         let records_from = threads_from.max(self.first_time_within(retention.max_thread_bytes).await?);
-        let records = self.delete("records", "digest", "written_at < ?1", vec![records_from.into()]).await?;
-        let texts =
-            self.delete("details", "id", "id < ?1", vec![Id::first_at(ago(retention.keep_text)).0.into()]).await?;
+        let records =
+            self.delete("records", "digest", "written_at < ?1", vec![records_from.into()], Search::Indexed).await?;
+        let texts_from = Id::first_at(ago(retention.keep_text)).0;
+        let texts = self.delete("details", "id", "id < ?1", vec![texts_from.into()], Search::Indexed).await?;
         self.run(Lane::Write, move |db| {
             db.execute("DELETE FROM leases WHERE expires_at <= ?1", values![now])?;
             ledger::cancel_running(db, "id < ?1", Id::first_at(threads_from).0)
@@ -50,12 +60,14 @@ impl Store {
             return Err(Error::Other("an erasure must name a key or an end user".into()));
         }
         let owned = conditions.join(" AND ");
-        let records = self.delete("records", "digest", &owned, params.clone()).await?;
+        // In the order of their digests, SQLite would jump about the file for every row.
+        let record_key = if self.is_shared() { "digest" } else { "rowid" };
+        let records = self.delete("records", record_key, &owned, params.clone(), Search::Scan).await?;
         let of_owner = format!(
             "EXISTS (SELECT 1 FROM executions JOIN labels ON labels.id = label \
              WHERE executions.id = details.id AND {owned})"
         );
-        let texts = self.delete("details", "id", &of_owner, params).await?;
+        let texts = self.delete("details", "id", &of_owner, params, Search::Scan).await?;
         for _ in 0..SCRUB_TRIES {
             if self.scrub().await? {
                 return Ok(Removed { texts, records });
@@ -81,12 +93,22 @@ impl Store {
     }
 
     /// Finds rows on a reader, so that the search holds up no write, and checks each again as it is deleted.
-    async fn delete(&self, table: &str, key: &str, condition: &str, params: Vec<Value<'static>>) -> Result<u64> {
-        let find = format!("SELECT {key} FROM {table} WHERE {condition} LIMIT {ROWS_PER_SEARCH}");
-        let remove = format!("DELETE FROM {table} WHERE {condition} AND {key} = ?{}", params.len() + 1);
-        let mut deleted = 0;
+    async fn delete(
+        &self,
+        table: &str,
+        key: &str,
+        condition: &str,
+        params: Vec<Value<'static>>,
+        search: Search,
+    ) -> Result<u64> {
+        let place = params.len() + 1;
+        let order = if search == Search::Scan { format!("ORDER BY {key}") } else { String::new() };
+        let remove = format!("DELETE FROM {table} WHERE {condition} AND {key} = ?{place}");
+        let (mut deleted, mut last_key) = (0, None);
         loop {
-            let (sql, bound) = (find.clone(), params.clone());
+            let after = if last_key.is_some() { format!("AND {key} > ?{place}") } else { String::new() };
+            let sql = format!("SELECT {key} FROM {table} WHERE {condition} {after} {order} LIMIT {ROWS_PER_SEARCH}");
+            let bound = [&params[..], last_key.as_slice()].concat();
             let found = self.run(Lane::Report, move |db| db.query(&sql, &bound)).await?;
             for chunk in found.chunks(ROWS_PER_TRANSACTION) {
                 let each: Vec<_> = chunk.iter().map(|row| [&params[..], &row.0[..]].concat()).collect();
@@ -99,6 +121,7 @@ impl Store {
             if found.len() < ROWS_PER_SEARCH {
                 return Ok(deleted);
             }
+            last_key = found.last().filter(|_| search == Search::Scan).map(|row| row.0[0].clone());
         }
     }
 

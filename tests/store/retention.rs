@@ -54,6 +54,19 @@ async fn erasure_takes_only_what_it_names() {
 }
 
 #[tokio::test]
+async fn an_erasure_of_more_rows_than_one_search_finds_misses_none() {
+    for place in Place::each().await {
+        let store = place.open().await;
+        let user = |n: u128| Some(if n.is_multiple_of(10) { "bob" } else { "ann" }.into());
+        write(&store, (0..5000).map(|n| Entry { user: user(n), detail: task("text"), ..entry("mini", 5) })).await;
+        let records = (0..5000).map(|n| NewRecord { key: u128::to_le_bytes(n), user: user(n), ..record(0, "hidden") });
+        store.put_records(records.collect()).await.unwrap();
+        assert_eq!(store.erase(None, Some("ann")).await.unwrap(), Removed { texts: 4500, records: 4500 });
+        assert_eq!(store.erase(None, Some("bob")).await.unwrap(), Removed { texts: 500, records: 500 });
+    }
+}
+
+#[tokio::test]
 async fn erased_text_leaves_the_files() {
     let place = Place::sqlite();
     let store = place.open().await;
