@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::table::{credits, ignore_closed_pipe, write_json, write_table};
+use super::table::{credits, write_json, write_table};
 use crate::admin::{ExecutionQuery, ExecutionView, Rate, executions_csv};
 use crate::store::{Filter, Store, Text};
 
@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(store: &Store, credits_per_usd: f64, args: Args) -> anyhow::Result<()> {
-    ignore_closed_pipe(write(store, Rate(credits_per_usd), args, &mut io::stdout()).await)
+    write(store, Rate(credits_per_usd), args, &mut io::stdout()).await
 }
 
 /// Writes what [`run`] prints.

@@ -323,6 +323,7 @@ with_limits! {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Workflow {
+    /// A note for whoever reads the config. No client or model sees it.
     pub description: Option<String>,
     /// A JSON schema that the input must fit.
     pub input_schema: Option<Value>,

@@ -13,7 +13,6 @@ use super::templates;
 pub struct Workflow {
     /// As a client names it: `workflow/NAME`.
     pub model_name: Arc<str>,
-    pub description: Option<String>,
     pub input_schema: Option<Schema>,
     pub steps: Vec<Step>,
     /// Each step's templates, as `STEP.task` and `STEP.briefing`. Only the operator's text is ever compiled.
@@ -70,7 +69,6 @@ fn workflow(name: &str, section: &file::Workflow, agents: &Agents, findings: &mu
     let schema = section.input_schema.as_ref();
     let mut workflow = Workflow {
         model_name: format!("workflow/{name}").into(),
-        description: section.description.clone(),
         input_schema: schema.and_then(|json| Schema::new(json, &["workflows", name, "input_schema"], findings)),
         steps: section.steps.clone(),
         templates: templates::environment(),

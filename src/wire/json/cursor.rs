@@ -8,7 +8,7 @@ use super::Json;
 use super::text::escape_overhead;
 
 /// Far above what a tool's schema needs, and low enough for the stack.
-pub const MAX_DEPTH: u32 = 256;
+const MAX_DEPTH: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem} at byte {at}")]
@@ -51,10 +51,6 @@ impl<'a> Cursor<'a> {
 
     pub fn end(mut self) -> Result<(), Malformed> {
         if self.peek().is_some() { self.fail("more text after the value") } else { Ok(()) }
-    }
-
-    pub fn position(&self) -> usize {
-        self.at
     }
 
     /// The first byte of the next value.

@@ -8,7 +8,7 @@ mod text;
 use std::borrow::Cow;
 use std::fmt;
 
-pub use cursor::{Cursor, MAX_DEPTH, Malformed};
+pub use cursor::{Cursor, Malformed};
 pub use text::{as_str, decoded_len, unescape, without_bom};
 
 /// One valid JSON value.
