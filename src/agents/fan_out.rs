@@ -19,6 +19,9 @@ use crate::trace::Span;
 /// then overtake that rival's call, on a connection that is already open. No model answers this soon.
 const SHORTEST_CONTEST: Duration = Duration::from_millis(25);
 
+/// The depth of Sublet's own questions, to a judge or a router. It is past any `max_depth`, so they cannot delegate.
+pub(super) const OWN_QUESTION: u32 = u32::MAX;
+
 /// Where in the tree of executions some runs are.
 #[derive(Clone, Copy)]
 pub struct Level<'a> {
@@ -34,6 +37,14 @@ impl<'a> Level<'a> {
     /// For the children of a request's own execution.
     pub fn under(execution: &'a Execution) -> Self {
         Self { parent: execution.tally().as_parent(), span: &execution.span, depth: 1, phase: None, slots: None }
+    }
+
+    pub(super) fn for_own_question(self) -> Self {
+        Self { depth: OWN_QUESTION, ..self }
+    }
+
+    pub(super) fn is_own_question(&self) -> bool {
+        self.depth == OWN_QUESTION
     }
 }
 

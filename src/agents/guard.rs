@@ -118,7 +118,7 @@ impl Crew<'_> {
         batch[0].runs[0].title = "Judge a text".into();
         // A slot of its own, since whoever asks may hold the last.
         let slot = Semaphore::new(1);
-        self.advance(&mut batch, Level { depth: Terms::ALONE.depth, slots: Some(&slot), ..level }).await;
+        self.advance(&mut batch, Level { slots: Some(&slot), ..level.for_own_question() }).await;
         let answer = self.successes(&batch[0]).pop().ok_or_else(|| batch[0].refusal().cloned())?;
         let answer = answer.decode();
         let first_word = answer.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Crew;
+use super::fan_out::OWN_QUESTION;
 use super::offer::{default_agent, roster};
 use super::opening::{Material, briefing, new_to, size_of, size_of_first};
 use super::order::{MAX_ORDER_BYTES, Order, Task};
@@ -47,7 +48,7 @@ impl Terms<'static> {
     };
 
     /// For a question of Sublet's own, which an agent answers with no tools and no sub-agents.
-    pub const ALONE: Self = Self { tools: Some(&[]), depth: u32::MAX, is_operators: true, ..Self::PLAIN };
+    pub const ALONE: Self = Self { tools: Some(&[]), depth: OWN_QUESTION, is_operators: true, ..Self::PLAIN };
 }
 
 /// What the tasks of one order share.
@@ -250,7 +251,7 @@ impl Crew<'_> {
         let holds = |agent: &Agent| {
             self.model_of(agent).is_some_and(|model| model.context_window.is_none_or(|window| tokens < window.into()))
         };
-        let is_judge = planner.terms.depth == Terms::ALONE.depth && !agent.is_tier();
+        let is_judge = planner.terms.depth == OWN_QUESTION && !agent.is_tier();
         match self.model_of(agent) {
             None => self.refuse(run, format!("No model is set for `{}`. Set one under [tiers].", agent.name)),
             Some(model) if !is_judge && !self.key().may_use_model(&model.name) => {

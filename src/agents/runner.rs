@@ -66,7 +66,7 @@ impl Crew<'_> {
             detail.phase = level.phase.map(str::to_owned);
             execution.checkpoint();
             self.progress(execution.tally(), &run.agent, &run.title, &level, Status::Running);
-            if level.depth >= 5 && level.depth != super::Terms::ALONE.depth {
+            if level.depth >= 5 && !level.is_own_question() {
                 tracing::warn!(request_id = %tab.request_id, depth = level.depth, "sub-agents are deeply nested");
             }
         }
@@ -110,7 +110,7 @@ impl Crew<'_> {
         stage.progress(&|| {
             json!({
                 "event": event, "id": tally.id.to_string(), "agent": agent, "task": task,
-                "depth": Some(level.depth).filter(|depth| *depth != super::Terms::ALONE.depth),
+                "depth": (!level.is_own_question()).then_some(level.depth),
                 "phase": level.phase, "status": status, "credits": self.config().credits(tally.cost),
             })
         });
@@ -195,7 +195,7 @@ impl<'r> Running<'r> {
         detail.tool_calls = (!calls.is_empty()).then(|| Value::from(calls).to_string());
 
         let rules = self.crew.config().guardrails.iter().filter(|rule| self.agent.guardrails.contains(&rule.name));
-        let rules: Vec<_> = rules.filter(|_| self.level.depth != super::Terms::ALONE.depth).collect();
+        let rules: Vec<_> = rules.filter(|_| !self.level.is_own_question()).collect();
         if !rules.is_empty() {
             let level = Level { parent: self.execution.tally().as_parent(), span: &self.execution.span, ..self.level };
             if let Some(reason) = &mut end.reason {

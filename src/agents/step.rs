@@ -73,11 +73,11 @@ impl Running<'_> {
 
     async fn call(&mut self, opening: &Arc<Opening>) -> Result<Outcome, End> {
         let (crew, agent) = (self.crew, self.agent);
-        let is_allowed = |name: &str| self.level.depth == Terms::ALONE.depth || crew.key().may_use_model(name);
+        let is_allowed = |name: &str| self.level.is_own_question() || crew.key().may_use_model(name);
         let model = crew.model_of(agent).filter(|model| is_allowed(&model.name));
         let model = model.ok_or_else(|| End::new(Status::Refused, "This key may no longer use its model."))?;
         // A judge rules on what the others wrote before their time ran out.
-        let deadline = crew.site.deadline.filter(|_| self.level.depth != Terms::ALONE.depth || agent.is_tier());
+        let deadline = crew.site.deadline.filter(|_| !self.level.is_own_question() || agent.is_tier());
         if deadline.is_some_and(|deadline| deadline <= tokio::time::Instant::now()) {
             return Err(self.failed(&Failure::out_of_time()));
         }

@@ -169,7 +169,7 @@ async fn route(
 ) -> Result<Nanos, Refusal> {
     let mut batch = [plan_routing(step, order, crew).await.map_err(|problem| failed(step, &problem))?];
     split_budget(&mut batch, budget, None);
-    crew.advance(&mut batch, Level { depth: Terms::ALONE.depth, ..level }).await;
+    crew.advance(&mut batch, level.for_own_question()).await;
     let asked = order.tasks.len();
     for (task, run) in order.tasks.iter_mut().zip(&batch[0].runs) {
         let answer = if run.is_ok() { crew.result_of(run).decode().into_owned() } else { String::new() };
