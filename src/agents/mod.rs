@@ -13,6 +13,7 @@ mod opening;
 mod order;
 mod plan;
 mod prefix;
+mod redaction;
 mod results;
 mod runner;
 mod screen;
