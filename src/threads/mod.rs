@@ -1,5 +1,6 @@
 //! Hidden history. Clients resend only what they saw, so Sublet recognises its earlier replies and puts the rest back.
 
+mod batch;
 mod filter;
 mod history;
 mod record;
@@ -16,6 +17,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+pub use batch::{Batch, Brief, ChannelUse, End, Lent, Run, State};
 use filter::Filter;
 pub use history::History;
 pub use record::*;
