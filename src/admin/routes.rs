@@ -6,11 +6,11 @@ use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::query::parse_id;
 use super::{ExecutionQuery, ExecutionView, Period, Rate, Report, activity, executions_csv, invoice_csv};
-use crate::store::{self, Filter, Store, Text};
+use crate::store::{Filter, Store, Text};
+use crate::wire::Refusal;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 500;
@@ -33,34 +33,23 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
 
 type Outcome<T = Response<Bytes>> = Result<T, Refusal>;
 
-struct Refusal(StatusCode, String);
-
-impl Refusal {
-    fn invalid(cause: impl ToString) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause.to_string())
-    }
-
-    fn missing(what: &str) -> Self {
-        Self(StatusCode::NOT_FOUND, format!("no {what} has this id"))
-    }
-
-    fn unavailable(cause: impl ToString) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
-    }
-
-    fn into_response(self) -> Response<Bytes> {
-        let Self(status, message) = self;
-        let kind = if status.is_server_error() { "server_error" } else { "invalid_request_error" };
-        let mut response = respond(JSON, json!({"error": {"message": message, "type": kind}}).to_string());
-        *response.status_mut() = status;
-        response
-    }
+fn invalid(cause: impl ToString) -> Refusal {
+    Refusal::invalid(cause.to_string())
 }
 
-impl From<store::Error> for Refusal {
-    fn from(error: store::Error) -> Self {
-        Self::unavailable(error)
-    }
+fn missing(what: &str) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "not_found", format!("no {what} has this id"))
+}
+
+/// Only an operator reads this, so it has the store's own words.
+fn unavailable(cause: impl ToString) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", cause.to_string())
+}
+
+fn refuse(refusal: Refusal) -> Response<Bytes> {
+    let mut response = respond(JSON, refusal.body());
+    *response.status_mut() = refusal.status;
+    response
 }
 
 /// Answers the request, or returns `None` if its method and path are not served here.
@@ -83,7 +72,7 @@ pub async fn route(store: &Store, credits_per_usd: f64, request: &Parts) -> Opti
         Err("report.csv") => api.report_csv().await,
         _ => return None,
     };
-    Some(outcome.unwrap_or_else(Refusal::into_response))
+    Some(outcome.unwrap_or_else(refuse))
 }
 
 #[derive(Deserialize)]
@@ -121,7 +110,7 @@ impl Api<'_> {
     }
 
     async fn page(&self, filter: Filter, limit: usize, chars: usize) -> Outcome<Page> {
-        let rows = self.store.executions(filter, limit + 1, Text::Start(chars)).await?;
+        let rows = self.store.executions(filter, limit + 1, Text::Start(chars)).await.map_err(unavailable)?;
         let next = (rows.len() > limit).then(|| rows[limit - 1].id.to_string());
         Ok(Page { data: rows.into_iter().take(limit).map(|row| ExecutionView::new(row, self.rate)).collect(), next })
     }
@@ -129,7 +118,7 @@ impl Api<'_> {
     async fn executions_csv(&self) -> Outcome {
         let (filter, mut body) = (parse::<ExecutionQuery>(self.query)?.into(), Vec::new());
         let written = executions_csv(self.store, self.rate, filter, MAX_CSV_ROWS + 1, &mut body).await;
-        if written.map_err(Refusal::unavailable)? > MAX_CSV_ROWS {
+        if written.map_err(unavailable)? > MAX_CSV_ROWS {
             let advice = "narrow the filters, or run `sublet log --csv --all`";
             return Err(Refusal::invalid(format!("more than {MAX_CSV_ROWS} executions match: {advice}")));
         }
@@ -137,19 +126,19 @@ impl Api<'_> {
     }
 
     async fn execution(&self, id: &str) -> Outcome {
-        let found = self.store.execution(parse_id(id).map_err(Refusal::invalid)?).await?;
-        json(&ExecutionView::new(found.ok_or_else(|| Refusal::missing("execution"))?, self.rate))
+        let found = self.store.execution(parse_id(id).map_err(invalid)?).await.map_err(unavailable)?;
+        json(&ExecutionView::new(found.ok_or_else(|| missing("execution"))?, self.rate))
     }
 
     async fn request(&self, id: &str) -> Outcome {
-        let id = parse_id(id).map_err(Refusal::invalid)?;
+        let id = parse_id(id).map_err(invalid)?;
         let Page { mut data, next } =
             self.page(Filter { request_id: Some(id), ..Filter::default() }, MAX_TREE, TREE_CHARS).await?;
         if data.is_empty() {
-            return Err(Refusal::missing("request"));
+            return Err(missing("request"));
         }
         if data.iter().all(|row| row.id != row.request_id) {
-            let root = self.store.execution(id).await?;
+            let root = self.store.execution(id).await.map_err(unavailable)?;
             data.extend(root.map(|root| ExecutionView::new(root, self.rate)));
         }
         data.reverse();
@@ -157,23 +146,23 @@ impl Api<'_> {
     }
 
     async fn report(&self) -> Outcome {
-        let hours = parse::<Period>(self.query)?.hours().map_err(Refusal::invalid)?;
-        json(&Report::read(self.store, self.rate, hours).await?)
+        let hours = parse::<Period>(self.query)?.hours().map_err(invalid)?;
+        json(&Report::read(self.store, self.rate, hours).await.map_err(unavailable)?)
     }
 
     async fn report_csv(&self) -> Outcome {
-        let (hours, mut body) = (parse::<Period>(self.query)?.hours().map_err(Refusal::invalid)?, Vec::new());
-        invoice_csv(self.store, self.rate, hours, &mut body).await.map_err(Refusal::unavailable)?;
+        let (hours, mut body) = (parse::<Period>(self.query)?.hours().map_err(invalid)?, Vec::new());
+        invoice_csv(self.store, self.rate, hours, &mut body).await.map_err(unavailable)?;
         Ok(download(body))
     }
 }
 
 fn parse<T: DeserializeOwned>(query: &str) -> Outcome<T> {
-    serde_urlencoded::from_str(query).map_err(Refusal::invalid)
+    serde_urlencoded::from_str(query).map_err(invalid)
 }
 
 fn json(value: &impl Serialize) -> Outcome {
-    Ok(respond(JSON, serde_json::to_vec(value).map_err(Refusal::unavailable)?))
+    Ok(respond(JSON, serde_json::to_vec(value).map_err(unavailable)?))
 }
 
 fn download(csv: Vec<u8>) -> Response<Bytes> {
