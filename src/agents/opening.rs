@@ -6,13 +6,11 @@ use super::offer::{DELEGATE, Offer};
 use super::plan::Terms;
 use crate::config::{Agent, Patterns};
 use crate::threads::{Granted, Opening, Source, Transcript};
-use crate::wire::{Message, Part, Raw, Size, Text, Tool, ToolKind};
+use crate::wire::{Message, Part, Raw, Request, Size, Text, Tool, ToolKind};
 
 const PROMPT: &str = "You are a sub-agent. Do the task with what you are given; nobody can answer questions.";
 const FOR_MAIN: &str = "Another model reads your reply, so give the result alone, complete and brief.";
 const FOR_CHANNEL: &str = "Your reply goes to the user as it is, so write only what they should read.";
-/// What OpenAI, Azure and Groq allow.
-const MAX_TOOLS: usize = 128;
 const BRIEFING: &str = "<briefing>";
 
 /// What `context` can refer to.
@@ -143,8 +141,9 @@ impl Crew<'_> {
         shared: &[Message],
         depth: u32,
     ) -> Opening {
-        let mut tools: Vec<_> = tools.into_iter().filter(|granted| allows(agent, granted)).take(MAX_TOOLS).collect();
-        if depth < self.key().delegation.max_depth && tools.len() < MAX_TOOLS {
+        let mut tools: Vec<_> =
+            tools.into_iter().filter(|granted| allows(agent, granted)).take(Request::MAX_TOOLS).collect();
+        if depth < self.key().delegation.max_depth && tools.len() < Request::MAX_TOOLS {
             let name = DELEGATE[usize::from(tools.iter().any(|granted| granted.tool.name == DELEGATE[0]))];
             let offer = Offer {
                 name,

@@ -57,7 +57,7 @@ impl Injection {
         let taken = [DELEGATE, RECALL].map(|names| request.has_tool(names[0]));
         let mut names = vec![DELEGATE[usize::from(taken[0])]];
         names.extend(sets_aside.then_some(RECALL[usize::from(taken[1])]));
-        if request.tool_names.len() + names.len() > 128 {
+        if request.tool_names.len() + names.len() > Request::MAX_TOOLS {
             return Self::none("full_tool_list");
         } else if taken.contains(&true) && names.iter().any(|name| request.has_tool(name)) {
             return Self::none("name_taken");

@@ -11,6 +11,8 @@ use crate::config::{Effort, Flavor};
 
 /// The `ttl` in OpenAI's `prompt_cache_options` whose writes cost more.
 pub(super) const LONG_CACHE_TTL: &str = "12h";
+/// How many places a request may mark for the cache, at Anthropic and at OpenAI.
+pub(super) const MAX_CACHE_MARKERS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub enum Entry {

@@ -11,8 +11,6 @@ use super::prompt::LONG_CACHE_TTL;
 use super::{ClientApi, Refusal};
 use crate::config::Api;
 
-/// What OpenAI, Azure and Groq allow.
-const MAX_TOOLS: usize = 128;
 /// A smaller limit could cut a `delegate` call short.
 const MIN_OUTPUT_FOR_DELEGATION: i64 = 256;
 /// Bounds what a body of tiny messages or fields costs to index.
@@ -100,6 +98,9 @@ pub struct Request {
 }
 
 impl Request {
+    /// What OpenAI, Azure and Groq allow.
+    pub const MAX_TOOLS: usize = 128;
+
     /// Checks the body and notes its fields. `field` gets each name, and must consume the value.
     pub fn scan<'a>(
         api: &'static dyn ClientApi,
@@ -165,7 +166,7 @@ impl Request {
         if request.model.is_empty() {
             return Err(Refusal::invalid_field("model", "must be a model's name"));
         }
-        if request.tool_names.len() >= MAX_TOOLS {
+        if request.tool_names.len() >= Self::MAX_TOOLS {
             request.obstacle = Some("full_tool_list");
         } else if request.max_output.is_some_and(|limit| limit < MIN_OUTPUT_FOR_DELEGATION) {
             request.obstacle = Some("token_limit");

@@ -2,9 +2,9 @@
 
 use super::blocks::{Block, Layout, Place};
 use crate::wire::chat::settings::Settings;
+use crate::wire::prompt::MAX_CACHE_MARKERS;
 use crate::wire::*;
 
-const MAX_MARKERS: usize = 4;
 /// How many blocks a marker searches for an earlier entry, its own included.
 const LOOK_BACK: usize = 20;
 
@@ -26,7 +26,7 @@ pub fn place_markers(layout: &mut Layout, prompt: &Prompt, settings: &mut Settin
         blocks[end].marker = control;
     }
     let taken = blocks.iter().filter(|block| !block.marker.is_empty()).count();
-    let mut room = MAX_MARKERS.checked_sub(taken).ok_or_else(|| Refusal::untranslatable("cache_control"))?;
+    let mut room = MAX_CACHE_MARKERS.checked_sub(taken).ok_or_else(|| Refusal::untranslatable("cache_control"))?;
     if taken > 0 && prompt.is_as_sent() {
         return Ok(());
     }

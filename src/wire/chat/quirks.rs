@@ -4,9 +4,9 @@ use bytes::Bytes;
 
 use crate::config::{Flavor, IdRule, Model};
 use crate::wire::json::{Json, as_str};
+use crate::wire::prompt::MAX_CACHE_MARKERS;
 use crate::wire::*;
 
-const MAX_MARKERS: usize = 4;
 const CACHE_CONTROL: &str = r#""cache_control":{"type":"ephemeral"}"#;
 const BREAKPOINT: &str = r#""prompt_cache_breakpoint":{"mode":"explicit"}"#;
 
@@ -40,7 +40,7 @@ impl<'a> Quirks<'a> {
         let is_shared = |entry: &&Entry| matches!(entry, Entry::Shared);
         self.marker.filter(|_| match &self.entries[entry + 1..] {
             [] => self.marks_end,
-            [Entry::Shared, rest @ ..] => rest.iter().filter(is_shared).count() < MAX_MARKERS - 1,
+            [Entry::Shared, rest @ ..] => rest.iter().filter(is_shared).count() < MAX_CACHE_MARKERS - 1,
             _ => false,
         })
     }
@@ -141,7 +141,7 @@ fn leaves_room(prompt: &Prompt) -> bool {
     };
     let kept = count(base.field("tools")) + prompt.entries.iter().map(in_entry).sum::<usize>();
     // As a field of the body, it marks the end already.
-    kept < MAX_MARKERS && base.field("cache_control").is_null()
+    kept < MAX_CACHE_MARKERS && base.field("cache_control").is_null()
 }
 
 /// Returns false, for a value that did not change.

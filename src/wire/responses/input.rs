@@ -8,6 +8,7 @@ use super::{CallShape, marks, native, open_typed};
 use crate::config::{Api, Model};
 use crate::wire::chat::history::{self, Mark};
 use crate::wire::json::Json;
+use crate::wire::prompt::MAX_CACHE_MARKERS;
 use crate::wire::*;
 
 pub struct Input<'a> {
@@ -65,11 +66,11 @@ impl<'a> Input<'a> {
     }
 
     pub fn translated(mut self, items: &[history::Item]) -> Result<(), Refusal> {
-        // Of the four cache writes that a request may make, one goes to its end. The longest prefixes get the rest.
+        // Of the cache writes that a request may make, one goes to its end. The longest prefixes get the rest.
         let mut shared = items.iter().filter(|item| item.ends_shared).count();
         for item in items {
             shared -= usize::from(item.ends_shared);
-            let at_end = item.ends_shared && shared < 3 && self.model.takes_breakpoints();
+            let at_end = item.ends_shared && shared < MAX_CACHE_MARKERS - 1 && self.model.takes_breakpoints();
             let role = if item.is_developer { "developer" } else { "system" };
             let breakpoints = Breakpoints { clients: &item.marks, at_end };
             self.message(&item.message, role, breakpoints).map_err(|member| item.untranslatable(member))?;
