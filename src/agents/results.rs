@@ -9,6 +9,11 @@ use crate::store::Status;
 use crate::threads::{Batch, Run};
 use crate::wire::Text;
 
+/// Models put JSON in a code fence, even when they are told not to.
+pub fn unfenced(text: &str) -> &str {
+    text.trim().trim_start_matches("```json").trim_matches('`')
+}
+
 impl Crew<'_> {
     pub(super) fn text_so_far(&self, run: &Run) -> Text {
         self.text_of(run, false)

@@ -12,6 +12,7 @@ use super::opening::Material;
 use super::order::Order;
 use super::plan::{Terms, split_budget};
 use super::prefix::prompt_of;
+use super::results::unfenced;
 use super::runner::{Running, answers};
 use super::stops::cut_at_stop;
 use super::{Crew, effort_of};
@@ -143,8 +144,7 @@ impl Running<'_> {
         let mut end = End { status: Status::Ok, reason: None, cut_by_length: false, text: None, refusal: None };
         let Some(schema) = &self.agent.output_schema else { return Step::Ended(end) };
         let text = answer.text.decode();
-        let bare = text.trim().trim_start_matches("```json").trim_matches('`');
-        let value = serde_json::from_str::<Value>(bare).map_err(|error| format!("it is not JSON: {error}"));
+        let value = serde_json::from_str::<Value>(unfenced(&text)).map_err(|error| format!("it is not JSON: {error}"));
         match value.and_then(|value| schema.check(&value).map(|()| value)) {
             Ok(value) => end.text = Some(value.to_string().into()),
             Err(problem) => {

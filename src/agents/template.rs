@@ -9,6 +9,7 @@ use minijinja::{Value, context};
 use serde_json::json;
 
 use super::order::{Order, Task, check_size};
+use super::results::unfenced;
 use crate::config::Workflow;
 use crate::config::file::{Perspective, Step};
 
@@ -132,8 +133,7 @@ fn stance(view: &Perspective) -> String {
 /// A list, or text that is a JSON list, as a model writes one.
 fn items_of(list: &Value) -> Result<Vec<Value>, String> {
     if let Some(text) = list.as_str() {
-        let items =
-            serde_json::from_str::<Vec<serde_json::Value>>(text.trim().trim_start_matches("```json").trim_matches('`'));
+        let items = serde_json::from_str::<Vec<serde_json::Value>>(unfenced(text));
         return Ok(items.map_err(|_| "text")?.iter().map(|item| Serde(item).into()).collect());
     }
     let is_list = matches!(list.kind(), minijinja::value::ValueKind::Seq | minijinja::value::ValueKind::Iterable);

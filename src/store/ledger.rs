@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use super::db::{Db, Lane, Value, values};
-use super::{Detail, Entry, Labels, Result, Status, Store, Trigger, now, rollups};
+use super::{Detail, Entry, Labels, Result, Status, Store, Trigger, rollups};
+use crate::alarm::now;
 
 pub(super) const LABEL_COLUMNS: &str = "id, agent, tier, model, provider, key_name, cause";
 pub(super) const EXECUTION_COLUMNS: &str = "id, request_id, parent_id, end_user, user_tag, label, version, status, \

@@ -28,6 +28,8 @@ pub use rows::*;
 pub use search::Filter;
 pub use totals::{CohortSums, Spend, SpendRow};
 
+use crate::alarm::now;
+
 /// A handle on the store. Clones share its connections.
 #[derive(Clone)]
 pub struct Store(Arc<Inner>);
@@ -117,8 +119,4 @@ impl Writer {
         db.execute("INSERT INTO writers (id, node, batch, seen_at) VALUES (?1, ?2, -1, ?3)", values![id, node, now()])?;
         Ok(Self { id, node: node as u16 })
     }
-}
-
-fn now() -> Millis {
-    jiff::Timestamp::now().as_millisecond()
 }

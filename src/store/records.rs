@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::db::{Lane, values};
-use super::{NewRecord, RecordKey, Result, Store, now};
+use super::{NewRecord, RecordKey, Result, Store};
+use crate::alarm::now;
 
 /// What a record takes beside its body, so that tombstones count towards the byte cap too.
 const OVERHEAD: i64 = 128;

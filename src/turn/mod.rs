@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-pub use access::{model_for, workflow_named};
+pub use access::{model_for, model_named, workflow_named};
 pub use delegations::delegations;
 pub use gateway::{Caller, Gateway, Shared};
 pub use streaming::{Answered, Streaming, answer};

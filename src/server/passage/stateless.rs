@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 
 use super::piped::{Inlet, Piped};
 use crate::config::Model;
 use crate::credits::{Demand, Execution, OutputLimit, Tally, Worker};
 use crate::server::api::Visit;
 use crate::store::{Status, Trigger};
-use crate::turn::Job;
+use crate::turn::{Job, model_named};
 use crate::upstream::{Cause, Failure};
 use crate::wire::other::{Output, Scanned, Stateless, UsageFinder};
 use crate::wire::{Refusal, UNNAMED_MODEL};
@@ -52,19 +52,8 @@ pub async fn pass(
 }
 
 fn model_for(visit: &Visit, name: Option<&str>) -> Result<Arc<Model>, Refusal> {
-    let (config, key, wanted) = (&visit.gateway.config, &visit.caller.key, name.unwrap_or(UNNAMED_MODEL));
-    match (config.models.get(wanted), key.may_use_model(wanted), name) {
-        (Some(model), true, _) => Ok(model),
-        (_, _, None) => Err(Refusal::invalid_field("model", "is needed here")),
-        (_, false, _) => {
-            Err(Refusal::new(StatusCode::FORBIDDEN, "model_not_allowed", format!("This key may not use `{wanted}`.")))
-        }
-        (None, ..) => Err(Refusal::new(
-            StatusCode::NOT_FOUND,
-            "model_not_found",
-            format!("No provider here serves the model `{wanted}`."),
-        )),
-    }
+    let model = model_named(name.unwrap_or(UNNAMED_MODEL), &visit.gateway.config, &visit.caller.key);
+    model.map_err(|refusal| if name.is_some() { refusal } else { Refusal::invalid_field("model", "is needed here") })
 }
 
 async fn call(
