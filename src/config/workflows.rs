@@ -31,6 +31,11 @@ impl Workflow {
             gives_one && last.workers().all(|agent| agents[agent].output_schema.is_some())
         })
     }
+
+    /// Whether any part of its answer could come from an agent with a schema.
+    pub fn may_answer_in_json(&self, agents: &Agents) -> bool {
+        self.steps.last().is_some_and(|last| last.workers().any(|agent| agents[agent].output_schema.is_some()))
+    }
 }
 
 impl Step {

@@ -70,7 +70,8 @@ impl<'a> Retreat<'a> {
                 && matches!(failure.refusal.status.as_u16(), 404 | 500 | 501)
                 && failure.mentions(&["tool"]);
         let is_about_form = is_refused && !is_about_size(&failure) && !failure.is_malformed_call();
-        // The servers of the other flavors take `stream_options`, or refuse it by name.
+        // A guess, for a server that does not say what it refuses. Those of the other flavors take `stream_options` or
+        // refuse it by name, and `upstream::mending` has dealt with that already, as it does for any call.
         let may_refuse_usage =
             form.asked_for_usage && model.provider.flavor_name == Flavor::GENERIC && !is_about_tools(&failure);
         self.concessions = match () {

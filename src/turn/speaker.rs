@@ -62,8 +62,7 @@ impl Speaker {
     pub fn has_schema(&self, config: &Config) -> bool {
         match self {
             Self::Model { agent, .. } => agent.as_ref().is_some_and(|agent| agent.output_schema.is_some()),
-            Self::Workflow(workflow) => (workflow.steps.last())
-                .is_some_and(|last| last.workers().any(|agent| config.agents[agent].output_schema.is_some())),
+            Self::Workflow(workflow) => workflow.may_answer_in_json(&config.agents),
             Self::Sublet(_) => false,
         }
     }
