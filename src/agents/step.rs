@@ -141,7 +141,8 @@ impl Running<'_> {
 
     /// A result that does not fit its agent's schema is sent back once to be mended.
     fn answered(&mut self, answer: &Answer, steps: u32) -> Step {
-        let mut end = End { status: Status::Ok, reason: None, cut_by_length: false, text: None, refusal: None };
+        let mut end =
+            End { status: Status::Ok, reason: None, cut_by_length: false, text: None, piece: None, refusal: None };
         let Some(schema) = &self.agent.output_schema else { return Step::Ended(end) };
         let text = answer.text.decode();
         let value = serde_json::from_str::<Value>(unfenced(&text)).map_err(|error| format!("it is not JSON: {error}"));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Opening, is_default};
+use super::record::{Key, Opening, is_default};
 use crate::config::{Combine, Limits};
 use crate::credits::Tally;
 use crate::store::{Id, Millis, Nanos, Status};
@@ -117,14 +117,28 @@ pub struct End {
     pub cut_by_length: bool,
     /// Its result, where that is not what its transcript says.
     pub text: Option<Text>,
+    /// The piece that holds `text`, once a pause has stored that. In a record, `text` is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub piece: Option<Key>,
     /// Why Sublet would not make a call for it, for a request that has to fail with the same status.
     #[serde(skip)]
     pub refusal: Option<Refusal>,
 }
 
+/// Of the runs that have ended, at every depth.
+pub(super) fn ends_in(batches: &mut [Batch]) -> Vec<&mut End> {
+    let runs = batches.iter_mut().flat_map(|batch| &mut batch.runs);
+    runs.flat_map(|run| match &mut run.state {
+        State::Ended(end) => vec![end],
+        State::Waiting { batches, .. } => ends_in(batches),
+        State::Ready => Vec::new(),
+    })
+    .collect()
+}
+
 impl End {
     pub fn new(status: Status, reason: impl Into<String>) -> Self {
-        Self { status, reason: Some(reason.into()), cut_by_length: false, text: None, refusal: None }
+        Self { status, reason: Some(reason.into()), cut_by_length: false, text: None, piece: None, refusal: None }
     }
 }
 

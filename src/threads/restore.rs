@@ -92,7 +92,8 @@ impl Thread<'_> {
         let earlier = self.pieces(continuation.as_ref().map_or(&[], |continuation| &continuation.documents)).await;
         let documents = earlier.iter().flatten().flat_map(|piece| piece.messages.clone()).collect();
         let Layout { mut restored, since, .. } = self.lay_out(&found, continuation, documents, view);
-        if let Some((answer, paused)) = paused_round.zip(found.last().and_then(|last| last.record.paused.clone())) {
+        if let Some((answer, mut paused)) = paused_round.zip(found.last().and_then(|last| last.record.paused.clone())) {
+            self.load_results(&mut paused).await;
             let Since { results, notes, interrupted, .. } = since;
             restored.waiting = Some(Box::new(Waiting { answer, paused, results, notes, interrupted }));
         }

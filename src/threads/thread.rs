@@ -8,11 +8,15 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::Threads;
+use super::batch::{End, ends_in};
 use super::record::*;
 use super::scope::{Fold, Scope, Tenant};
 use crate::alarm::now;
-use crate::store::{self, Id, NewRecord};
+use crate::store::{self, Id, NewRecord, Status};
 use crate::wire::{Message, Request, Role};
+
+/// A shorter result takes hardly more room in a record than a piece's key.
+const MIN_PIECE_BYTES: usize = 256;
 
 /// Whose conversation it is.
 pub struct Owner {
@@ -164,6 +168,18 @@ impl<'a> Thread<'a> {
         keys.iter().map(|key| self.record(*key)).collect()
     }
 
+    /// Puts back the results that a pause stored as pieces.
+    pub(super) async fn load_results(&self, paused: &mut Paused) {
+        let ends: Vec<_> = ends_in(&mut paused.batches).into_iter().filter_map(|end| Some((end.piece?, end))).collect();
+        self.load(ends.iter().map(|(key, _)| (*key, false)).collect()).await.ok();
+        for (key, end) in ends {
+            match self.record(key).and_then(|piece| piece.messages.first().map(Message::text)) {
+                Some(text) => end.text = Some(text),
+                None => *end = End { text: end.text.take(), ..End::new(Status::Failed, "Its result has expired.") },
+            }
+        }
+    }
+
     /// Stores what a reply hid, under the digest of `shown` and under the ids by which it can come back.
     pub async fn save(
         &mut self,
@@ -183,6 +199,9 @@ impl<'a> Thread<'a> {
             let messages = transcript.messages[transcript.stored..].to_vec();
             let amendments = transcript.amendments[transcript.stored_amendments..].to_vec();
             record.pages.push(Page { handle, opening, messages, amendments });
+        }
+        for end in record.paused.iter_mut().flat_map(|paused| ends_in(&mut paused.batches)) {
+            pieces.result(end);
         }
         if let Some(continuation) = &mut record.continuation {
             continuation.documents = documents.iter().map(|document| pieces.message(document)).collect();
@@ -230,6 +249,14 @@ impl Pieces {
             .then(|| self.add(&Record { tools: opening.tools.clone(), ..Record::default() }));
         let pieces = tools.into_iter().chain(opening.messages.iter().map(|message| self.message(message))).collect();
         self.openings.push_mut((opening.clone(), StoredOpening { agent: opening.agent.clone(), pieces })).1.clone()
+    }
+
+    /// A result waits through every pause of its siblings, and so would be in each of their records.
+    fn result(&mut self, end: &mut End) {
+        let Some(text) = end.text.as_mut().filter(|text| text.len() >= MIN_PIECE_BYTES) else { return };
+        // Left empty and not `None`, which would stand for the transcript's text, unchecked by guardrails.
+        let text = std::mem::take(text);
+        end.piece.get_or_insert_with(|| self.message(&Message::user(text)));
     }
 
     fn message(&mut self, message: &Message) -> Key {

@@ -221,3 +221,35 @@ fn stored_bytes_grow_no_faster_than_the_conversation() {
     });
     assert!(long <= 5 * short, "{short} and {long} bytes");
 }
+
+/// The task "write" ends at once with a result that is cut to 16 kB, and "look" makes `round_trips` lent calls.
+fn a_writer_beside_a_reader(round_trips: usize) -> Provider {
+    let sub_agent =
+        move |call: &Call| if call.asked() == "write" { say(filler("long", 4100)) } else { reader(round_trips)(call) };
+    Provider::new(delegating(delegate(["write", "look"]), sub_agent))
+}
+
+#[test]
+fn a_finished_siblings_result_is_stored_once_however_long_it_waits() {
+    let [short, long] = [2, 12].map(|round_trips| {
+        let provider = a_writer_beside_a_reader(round_trips);
+        let (mut gateway, mut chat) = (Gateway::serve(&provider, ""), with_read());
+        gateway.step(&mut chat, read_file);
+        gateway.restart();
+        gateway.turn(&mut chat, read_file);
+        assert_eq!(provider.last().results("result"), [filler("long", 4000), "summary".into()]);
+        stored_bytes(&gateway)
+    });
+    assert!(long - short < 10 * 4000, "{short} and {long} bytes");
+}
+
+#[test]
+fn a_finished_sibling_whose_result_is_gone_has_failed() {
+    let provider = a_writer_beside_a_reader(1);
+    let (mut gateway, mut chat) = (Gateway::serve(&provider, ""), with_read());
+    gateway.step(&mut chat, read_file);
+    assert_eq!(gateway.database().execute("DELETE FROM records WHERE hint = 0 AND size > 16000", []), Ok(1));
+    gateway.restart();
+    gateway.turn(&mut chat, read_file);
+    assert_eq!(provider.last().results("status"), ["failed", "ok"]);
+}
