@@ -56,6 +56,21 @@ impl Store {
         .await
     }
 
+    /// Makes records as young as if they were written now, and returns the keys that have none.
+    pub async fn renew_records(&self, mut keys: Vec<RecordKey>) -> Result<Vec<RecordKey>> {
+        keys.sort_unstable();
+        self.run(Lane::Write, move |db| {
+            let mut missing = Vec::new();
+            for key in &keys {
+                if db.execute("UPDATE records SET written_at = ?1 WHERE digest = ?2", values![now(), &key[..]])? == 0 {
+                    missing.push(*key);
+                }
+            }
+            Ok(missing)
+        })
+        .await
+    }
+
     /// Every record's hint that is not zero, once each.
     pub async fn thread_hints(&self) -> Result<Vec<i64>> {
         self.run(Lane::Report, |db| {

@@ -124,6 +124,16 @@ impl Threads {
         }
     }
 
+    /// Keeps records from expiring. Returns the keys of those that the store has lost, though the cache had them.
+    async fn renew(&self, keys: &[Key]) -> Vec<Key> {
+        if keys.is_empty() {
+            return Vec::new();
+        }
+        let missing = self.store.renew_records(keys.iter().map(|key| key.0).collect()).await;
+        let missing = missing.inspect_err(|error| self.metrics.store_failed("writing a thread", error));
+        missing.unwrap_or_default().into_iter().map(Key).collect()
+    }
+
     /// The store gets them soon, unless it is too far behind.
     fn put_later(&self, records: Vec<NewRecord>) {
         let weight = records.iter().map(|record| weight_of(&record.body)).fold(0, u32::saturating_add);

@@ -39,7 +39,7 @@ pub struct Restored {
     pub exclusive: bool,
     /// Something hidden was put back.
     pub has_thread: bool,
-    /// From the record of the reply that the request continues.
+    /// From the record of the reply that the request continues. Its documents are the first of `documents`.
     pub continuation: Option<Continuation>,
     /// The last message that is the user's own, and no note.
     pub asked: Option<usize>,
@@ -88,8 +88,11 @@ impl Thread<'_> {
         drop_unclosed(&mut found, paused_round.is_some(), self.request(), view.lens);
         self.latest = found.last().map(link);
 
-        let continuation = self.continuation(found.first().filter(|first| first.index.is_none()).map(link)).await;
+        let mut continuation = self.continuation(found.first().filter(|first| first.index.is_none()).map(link)).await;
         let earlier = self.pieces(continuation.as_ref().map_or(&[], |continuation| &continuation.documents)).await;
+        if let (Some(continuation), None) = (&mut continuation, &earlier) {
+            continuation.documents.clear();
+        }
         let documents = earlier.iter().flatten().flat_map(|piece| piece.messages.clone()).collect();
         let Layout { mut restored, since, .. } = self.lay_out(&found, continuation, documents, view);
         if let Some((answer, mut paused)) = paused_round.zip(found.last().and_then(|last| last.record.paused.clone())) {

@@ -180,7 +180,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    /// Stores what a reply hid, under the digest of `shown` and under the ids by which it can come back.
+    /// Stores what a reply hid, under the digest of `shown` and under the ids by which it can come back. `documents`
+    /// are those that its continuation does not name yet.
     pub async fn save(
         &mut self,
         shown: &Message,
@@ -204,7 +205,10 @@ impl<'a> Thread<'a> {
             pieces.result(end);
         }
         if let Some(continuation) = &mut record.continuation {
-            continuation.documents = documents.iter().map(|document| pieces.message(document)).collect();
+            for lost in self.threads.renew(&continuation.documents).await {
+                pieces.bodies.extend(self.record(lost).map(|piece| (lost, body_of(&piece))));
+            }
+            continuation.documents.extend(documents.iter().map(|document| pieces.message(document)));
         }
         (record.written_at, record.previous) = (now(), self.latest);
 

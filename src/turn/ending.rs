@@ -157,6 +157,7 @@ impl Turn<'_> {
         record.nonce();
         record.exclusive = self.restored.exclusive || self.crew.as_ref().is_some_and(|crew| crew.has_used_servers());
         record.continuation = can_be_continued.then(|| self.continuation());
+        let stored = record.continuation.as_ref().map_or(0, |continuation| continuation.documents.len());
         let reply = &self.outlet.lock().reply;
         Some(Box::new(Saving {
             shown: Message::Assistant(Arc::new(reply.shown())),
@@ -164,7 +165,7 @@ impl Turn<'_> {
             referenced_by: reply.writer.reference().filter(|_| hides),
             record,
             transcripts: self.crew.take().map(|crew| crew.into_transcripts()).unwrap_or_default(),
-            documents: self.restored.documents.drain(..).map(|(whole, _)| whole).collect(),
+            documents: self.restored.documents.drain(..).skip(stored).map(|(whole, _)| whole).collect(),
         }))
     }
 
@@ -172,7 +173,10 @@ impl Turn<'_> {
         let mut continuation = match &self.last {
             Some(last) => {
                 let answer = Arc::new(Answer { calls: last.answer.calls.clone(), ..Answer::default() });
-                Continuation { reply: Some(unescape(&last.reply_id).into_owned()), answer, ..Continuation::default() }
+                let reply = Some(unescape(&last.reply_id).into_owned());
+                let documents =
+                    self.restored.continuation.iter().flat_map(|earlier| earlier.documents.clone()).collect();
+                Continuation { reply, answer, documents, ..Continuation::default() }
             }
             None => self
                 .restored

@@ -262,3 +262,34 @@ fn a_lent_custom_call_that_comes_back_as_a_reference_reaches_its_sub_agent() {
     assert_eq!(gateway.ask(chat).text, "final");
     assert_eq!(provider.last_to(FAST).last(), "applied");
 }
+
+#[test]
+fn a_chain_renews_its_documents_and_writes_only_those_that_are_new_or_lost() {
+    let provider = Provider::new(|call| match call.asked() {
+        handle if handle.starts_with("doc-") && !call.after_tool() => call_tool("recall", json!({"handle": handle})),
+        _ => say("noted"),
+    });
+    let mut gateway = Route::RESPONSES[0].serve(&provider, "delegation.set_aside_tokens = 500");
+    let [one, two] = ["one", "two"].map(|label| filler(label, 3000));
+    let mut answer = gateway.ask(&*one);
+    let mut go_on = |gateway: &Gateway, text: &str| {
+        answer = gateway.ask(ask(text).set("previous_response_id", &*answer.id));
+    };
+    let ages = |gateway: &Gateway| gateway.query::<i64>("SELECT written_at FROM records WHERE size > 12000");
+    let watch = "UPDATE records SET written_at = written_at - 60000;
+        CREATE TABLE rewritten (size);
+        CREATE TRIGGER watch AFTER UPDATE OF body ON records BEGIN INSERT INTO rewritten VALUES (new.size); END";
+    gateway.database().execute_batch(watch).unwrap();
+    let before = ages(&gateway)[0];
+    go_on(&gateway, &two);
+    assert!(matches!(ages(&gateway)[..], [first, second] if first.min(second) > before));
+    assert!(gateway.query::<i64>("SELECT size FROM rewritten").is_empty());
+
+    gateway.database().execute("DELETE FROM records WHERE size > 12000", []).unwrap();
+    go_on(&gateway, "more");
+    gateway.restart();
+    for (handle, document) in [("doc-1", one), ("doc-2", two)] {
+        go_on(&gateway, handle);
+        assert_eq!(provider.last().last(), document);
+    }
+}
