@@ -113,6 +113,7 @@ pub fn all() -> Vec<Case> {
     let prompt = |kb| sending(Input::Prompt(kb * KB));
     let history = |kb| sending(Input::History(kb * KB));
     let burst = |chunks| streaming(Cue::Text(chunks));
+    let paced = |chunks| streaming(Cue::Paced(chunks, 10));
     let delegated = |tasks, stream| Traffic { stream, ..streaming(Cue::Delegate(tasks)) };
     let lent = |kb| Traffic { cue: Cue::Read, ..sending(Input::Paused(kb * KB)) };
 
@@ -125,7 +126,15 @@ pub fn all() -> Vec<Case> {
     add("small", "KB", &[1, 10], &|kb| Cpu(prompt(kb)));
     add("large", "KB", &[200, 2000], &|kb| Cpu(history(kb)));
     add("burst", "chunks", &[200, 2000], &|chunks| Cpu(burst(chunks)));
-    add("paced", "chunks, 10 ms apart", &[200], &|chunks| Cpu(streaming(Cue::Paced(chunks, 10))));
+    add("paced", "chunks, 10 ms apart", &[200], &|chunks| Cpu(paced(chunks)));
+    add("paced-other", "chunks, TLS", &[200], &|chunks| Cpu(Traffic { tls: true, ..paced(chunks) }));
+    add("paced-other", "chunks, Responses", &[200], &|chunks| {
+        Cpu(Traffic { client: Api::Responses, provider: Api::Responses, ..paced(chunks) })
+    });
+    add("paced-other", "chunks, to Anthropic", &[200], &|chunks| {
+        Translated(Traffic { provider: Api::Anthropic, ..paced(chunks) })
+    });
+    add("paced-other", "chunks, guardrail", &[200], &|chunks| Cpu(Traffic { guarded: true, ..paced(chunks) }));
     add("hold", "streams", &[2000, 10_000], &Hold);
     add("delegated", "sub-agents", &[5, 50], &|tasks| Cpu(delegated(tasks, false)));
     add("delegated", "sub-agents, streamed", &[5, 50], &|tasks| Cpu(delegated(tasks, true)));
