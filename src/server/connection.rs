@@ -54,8 +54,8 @@ where
     let bell = poll_fn(|context| Poll::Ready(Bell::for_task(context.waker().clone()))).await;
     let (waker, mut is_clear) = (Waker::from(bell.clone()), false);
     poll_fn(|context| {
+        // After hyper it comes round to the lane, which has to register its own waker.
         loop {
-            // hyper holds bytes back only while it waits for room, or when it has asked to be polled again.
             if !bell.take_ring() {
                 let send = |context: &mut Context<'_>, events: &[u8]| line.send_chunk(context, events);
                 ready!(if is_clear { lane.poll_forward(context, send) } else { Poll::Pending });
@@ -63,6 +63,7 @@ where
             if poll_connection(&mut Context::from_waker(&waker)).is_ready() {
                 return Poll::Ready(());
             }
+            // hyper holds bytes back only while it waits for room, or when it has yielded and so rung the bell.
             is_clear = !line.has_waited();
             if bell.is_ringing() {
                 return Poll::Pending;

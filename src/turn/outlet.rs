@@ -169,12 +169,12 @@ impl Watcher for Round<'_> {
 
     fn lane(&mut self, draft: &Draft) -> Option<Arc<Lane>> {
         let State { reply, lane, .. } = &mut *self.outlet.lock();
-        lane.as_ref().filter(|_| self.relays && reply.writer.forwards(draft, &mut reply.sent)).cloned()
+        lane.as_ref().filter(|_| self.relays && reply.writer.try_mark_sent(draft, &mut reply.sent)).cloned()
     }
 
     fn catch_up(&mut self, draft: &Draft, spoke_at: Instant) {
         let State { reply, lane_spoke_at, .. } = &mut *self.outlet.lock();
-        reply.writer.forwards(draft, &mut reply.sent);
+        reply.writer.try_mark_sent(draft, &mut reply.sent);
         (self.has_shown, *lane_spoke_at) = (has_shown(draft, reply), Some(spoke_at));
     }
 

@@ -282,7 +282,7 @@ impl<'a> Attempt<'a> {
             if progressed {
                 patience.renew(draft, Instant::now());
             }
-            let may_settle = progressed && framer.is_between_events();
+            let may_settle = progressed && framer.ends_plainly();
             let unread = if may_settle { self.use_lane(body, draft, &mut patience).await? } else { None };
             let next = match unread {
                 Some(next) => next.map_err(|problem| cut(&problem)),
@@ -312,6 +312,7 @@ impl<'a> Attempt<'a> {
         let stay = lane.enter(body, draft, repeat.clone(), self.tab.config.server.max_event_bytes);
         let Exit { spoke_at, unread } = self.wait(patience.until, stay).await?;
         if let Some(spoke_at) = spoke_at {
+            tracing::debug!(request_id = %self.tab.request_id, "events took the lane");
             patience.renew(draft, spoke_at);
             self.watcher.catch_up(draft, spoke_at);
         }

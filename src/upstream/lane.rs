@@ -20,7 +20,7 @@ thread_local! {
     static ARRIVED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// One for each client's connection.
+/// One for each client's connection. It holds one call at a time, as the main model's rounds never overlap.
 #[derive(Default)]
 pub struct Lane(Mutex<Option<Run>>);
 
@@ -40,7 +40,8 @@ pub(super) struct Exit {
     pub unread: Option<Unread>,
 }
 
-/// What the lane took from the reply and could not forward: bytes, its end, or an error.
+/// What the lane took from the reply and could not forward: bytes, its end, or an error. The bytes are empty
+/// if only the client's socket was full.
 pub(super) type Unread = Result<Option<Bytes>, String>;
 
 impl Lane {
@@ -101,6 +102,9 @@ impl Run {
 }
 
 /// A call's time in the lane. However it ends, the draft gets its text back, so a call that is cut short is charged.
+///
+/// It registers no waker: the connection polls the request when the lane is ready. So nothing between the two may
+/// filter wakes, as a `FuturesUnordered` does.
 pub(super) struct Stay<'a> {
     lane: &'a Lane,
     reply: &'a mut Reply,
@@ -112,6 +116,10 @@ impl Stay<'_> {
     fn leave(&mut self) -> Exit {
         let Some(run) = self.lane.0.lock().take() else { return Exit::default() };
         (*self.reply, *run.repeat.buffer(self.draft)) = (run.reply, run.written);
+        if let Reply::Direct(body) = self.reply {
+            // After a client's long pause, a yield would be taken for the provider's silence.
+            body.note_wait();
+        }
         run.exit
     }
 }

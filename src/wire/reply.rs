@@ -13,8 +13,8 @@ pub trait Writer: Send {
     /// Takes one event, after the reader has added it to `draft`, and marks in `sent` what it passed on.
     fn relay(&mut self, event: &Bytes, draft: &Draft, sent: &mut Sent, out: &mut Rope);
 
-    /// Whether the last event and its repeats can go to the client as they came. If so, they are marked in `sent`.
-    fn forwards(&self, _draft: &Draft, _sent: &mut Sent) -> bool {
+    /// Marks the draft as sent, if its last event and any repeats of that can go to the client as they came.
+    fn try_mark_sent(&self, _draft: &Draft, _sent: &mut Sent) -> bool {
         false
     }
 

@@ -16,6 +16,7 @@ pub struct Framer {
     data: Data,
     after_cr: bool,
     at_start: bool,
+    ends_plainly: bool,
     limit: usize,
 }
 
@@ -29,7 +30,15 @@ enum Data {
 
 impl Framer {
     pub fn new(limit: usize) -> Self {
-        Self { input: Bytes::new(), line: BytesMut::new(), data: Data::None, after_cr: false, at_start: true, limit }
+        Self {
+            input: Bytes::new(),
+            line: BytesMut::new(),
+            data: Data::None,
+            after_cr: false,
+            at_start: true,
+            ends_plainly: false,
+            limit,
+        }
     }
 
     pub fn push(&mut self, bytes: Bytes) {
@@ -42,15 +51,16 @@ impl Framer {
         self.push(Bytes::from_static(b"\n\n"));
     }
 
-    /// Whether no event was left open by what has been read.
-    pub fn is_between_events(&self) -> bool {
-        self.line.is_empty() && matches!(self.data, Data::None)
+    /// Whether what has been read ends with an event of the form that `leading_event` takes.
+    pub fn ends_plainly(&self) -> bool {
+        self.ends_plainly
     }
 
     pub fn next_event(&mut self) -> Result<Option<Bytes>, TooLarge> {
         if let Some(data) = self.usual_event() {
             return Ok(Some(data));
         }
+        self.ends_plainly &= self.input.is_empty();
         while let Some(mut line) = self.next_line()? {
             if std::mem::take(&mut self.at_start) && line.starts_with("\u{feff}".as_bytes()) {
                 line.advance(3);
@@ -75,10 +85,11 @@ impl Framer {
     #[inline]
     fn usual_event(&mut self) -> Option<Bytes> {
         let start = if self.input.starts_with(b"event:") { line_length(&self.input, self.limit)? + 1 } else { 0 };
-        let (data, rest) = leading_event(&self.input[start..], self.limit).filter(|_| self.is_between_events())?;
+        let is_between_events = self.line.is_empty() && matches!(self.data, Data::None);
+        let (data, rest) = leading_event(&self.input[start..], self.limit).filter(|_| is_between_events)?;
         let (event, length) = (self.input.slice_ref(data), self.input.len() - rest.len());
         self.input.advance(length);
-        (self.after_cr, self.at_start) = (false, false);
+        (self.after_cr, self.at_start, self.ends_plainly) = (false, false, start == 0);
         Some(event)
     }
 

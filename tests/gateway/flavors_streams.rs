@@ -227,6 +227,7 @@ fn an_empty_error_or_a_byte_order_mark_is_no_failure() {
 fn a_call_that_is_named_in_every_fragment_stays_one_call() {
     let fragments = ["{", r#""a":"#, " {}", r#","b":"{"#, "}", "{", "\"}", r#" {"c""#, ":1}"];
     let named = |text| call(json!({"index": 0, "id": "x", "function": {"name": "read", "arguments": text}}));
-    let events = fragments.map(named).into_iter().chain([finish_with_usage("tool_calls")]).collect();
-    assert_eq!(arguments(&through("generic", events)), [r#"{"a": {},"b":"{}{"}"#, r#" {"c":1}"#]);
+    let other = call(json!({"index": 0, "id": "x", "function": {"name": "write", "arguments": "[]"}}));
+    let events = fragments.map(named).into_iter().chain([other, finish_with_usage("tool_calls")]).collect();
+    assert_eq!(arguments(&through("generic", events)), [r#"{"a": {},"b":"{}{"}"#, r#" {"c":1}"#, "[]"]);
 }

@@ -4,7 +4,8 @@
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -70,6 +71,14 @@ impl Upstream {
         self.socket.write_all(chunked(data).as_bytes()).unwrap();
     }
 
+    /// For events that the client never sees. The pauses only make separate reads likely.
+    fn trickle(&mut self, events: impl IntoIterator<Item = String>) {
+        for event in events {
+            self.send(&event);
+            sleep(Duration::from_millis(5));
+        }
+    }
+
     fn finish(mut self, reason: &str) {
         self.send(&ending(reason));
         self.send("");
@@ -81,7 +90,7 @@ impl Ends {
         println!("{protocol:?}");
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let mut gateway = Gateway::configure(&Provider::saying("unused"), settings);
+        let mut gateway = Gateway::configure(&Provider::saying("unused"), settings).env("SUBLET_LOG", "debug");
         gateway.reconfigure(&format!("providers.fake.base_url = 'http://{}/v1'", listener.local_addr().unwrap()));
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         if protocol == Protocol::Tls {
@@ -114,15 +123,15 @@ impl Ends {
         let head =
             format!("POST /v1/chat/completions HTTP/{version}\r\nhost: localhost\r\ncontent-length: {}", body.len());
         self.client.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
-        let mut upstream = self.accept();
+        let mut upstream = self.accept(&event(json!({"role": "assistant", "content": ""}), None));
         assert!(read_head(&mut self.client)[0].ends_with("200 OK"));
-        upstream.send(&event(json!({"role": "assistant", "content": ""}), None));
         assert!(self.next_event().contains("assistant"));
         self.pass(&mut upstream, ["one", " two", " three", " four"].map(text));
         upstream
     }
 
-    fn accept(&self) -> Upstream {
+    /// The head goes with the first event, or a keep-alive could open the stream under another id.
+    fn accept(&self, first: &str) -> Upstream {
         let (mut socket, _) = eventually("a call", || self.listener.accept().ok());
         socket.set_nonblocking(false).unwrap();
         socket.set_nodelay(true).unwrap();
@@ -132,7 +141,7 @@ impl Ends {
         let request = serde_json::from_reader(reader.take(length.unwrap())).unwrap();
         let head =
             "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\ntransfer-encoding: chunked";
-        socket.write_all(format!("{head}\r\n\r\n").as_bytes()).unwrap();
+        socket.write_all(format!("{head}\r\n\r\n{}", chunked(first)).as_bytes()).unwrap();
         Upstream { socket, request }
     }
 
@@ -187,8 +196,9 @@ fn ending(reason: &str) -> String {
 
 #[test]
 fn text_reasoning_and_arguments_arrive_as_they_were_sent() {
-    for protocol in [Protocol::Chunked, Protocol::Unframed, Protocol::Tls] {
-        let mut ends = Ends::new(protocol, "");
+    let direct = [Protocol::Chunked, Protocol::Unframed, Protocol::Tls].map(|protocol| (protocol, ""));
+    for (protocol, settings) in direct.into_iter().chain([(Protocol::Chunked, "providers.fake.http2 = true")]) {
+        let mut ends = Ends::new(protocol, settings);
         for _ in 0..if protocol == Protocol::Unframed { 1 } else { 2 } {
             let mut upstream = ends.settle();
             let words = ["", "林檎 🙂", "\"\\\n\n", "data: x", &"long".repeat(2000), "z"];
@@ -200,6 +210,9 @@ fn text_reasoning_and_arguments_arrive_as_they_were_sent() {
             upstream.finish("tool_calls");
             assert_eq!(ends.rest(), ending("tool_calls"));
         }
+        // Once for each of the three kinds in each request.
+        let stays = ends.gateway.log().matches("events took the lane").count();
+        assert!(if protocol == Protocol::Unframed { stays == 0 } else { stays >= 6 }, "{stays}");
     }
 }
 
@@ -235,19 +248,22 @@ fn the_next_round_reads_all_the_text_and_the_client_none_of_the_call() {
     ends.pass(&mut first, [" five", " six"].map(text));
     first.send(&opening_of("delegate"));
     let order = json!({"tasks": [{"task": "look"}]}).to_string();
-    order.chars().for_each(|letter| first.send(&arguments(&letter.to_string())));
+    first.trickle(order.chars().map(|letter| arguments(&letter.to_string())));
     first.finish("tool_calls");
 
-    let mut sub_agent = ends.accept();
-    "hidden".chars().for_each(|letter| sub_agent.send(&text(&letter.to_string())));
+    let mut sub_agent = ends.accept(&text("It is"));
+    sub_agent.trickle([" hid", "den", " from", " the", " client"].map(text));
     sub_agent.finish("stop");
 
-    let mut second = ends.accept();
+    let renamed = |word: &str| text(word).replace("c1", "c2");
+    let mut second = ends.accept(&renamed("Then"));
     let said = second.request["messages"].list().iter().find(|message| message["role"] == "assistant").unwrap();
     assert_eq!(said["content"], "one two three four five six");
-    second.send(&text("Then"));
     assert_eq!(ends.next_word(), text("\n\nThen"));
-    ends.pass(&mut second, [" a", " b", " c", " d"].map(text));
+    for word in [" a", " b", " c", " d"] {
+        second.send(&renamed(word));
+        assert_eq!(ends.next_word(), text(word));
+    }
     second.finish("stop");
     assert_eq!(ends.rest(), ending("stop"));
 }
@@ -284,6 +300,25 @@ fn silence_after_repeats_gets_keep_alives_and_then_an_error() {
 }
 
 #[test]
+fn repeats_put_off_the_keep_alive_and_the_idle_timeout() {
+    let limit = Duration::from_secs(1);
+    for setting in ["server.keepalive", "delegation.idle_timeout"] {
+        let mut ends = Ends::new(Protocol::Chunked, &format!("{setting} = '{limit:?}'"));
+        let began = Instant::now();
+        let (mut upstream, mut last_sent_at) = (ends.settle(), began);
+        while began.elapsed() < 2 * limit {
+            let sent_at = Instant::now();
+            upstream.trickle([text("more")]);
+            if ends.next_event() != text("more") {
+                assert!(last_sent_at.elapsed() >= limit, "{setting} ran out with no such silence");
+                break;
+            }
+            last_sent_at = sent_at;
+        }
+    }
+}
+
+#[test]
 fn a_client_that_falls_behind_holds_the_provider_back_and_loses_nothing() {
     for protocol in [Protocol::Chunked, Protocol::Tls] {
         let mut ends = Ends::new(protocol, "");
@@ -299,6 +334,8 @@ fn a_client_that_falls_behind_holds_the_provider_back_and_loses_nothing() {
                 Err(error) => assert_eq!(error.kind(), ErrorKind::WouldBlock),
             }
             count += 1;
+            // Reads of whole events keep the stream in the lane until the client's socket is full.
+            sleep(Duration::from_millis(1));
         }
         (0..count - 1).for_each(|number| assert_eq!(ends.next_word(), numbered(number)));
         upstream.socket.set_write_timeout(None).unwrap();

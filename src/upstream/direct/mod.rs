@@ -114,6 +114,11 @@ impl Body {
         self.reading.is_none()
     }
 
+    /// The task has waited for something else, so the next read need not yield first.
+    pub fn note_wait(&mut self) {
+        self.unyielded = 0;
+    }
+
     /// All that has arrived, or `None` at the end.
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         let mut decoded = Vec::new();

@@ -225,7 +225,8 @@ impl ChatReader {
             (index.count(), id.escaped().unwrap_or_default(), name.string().unwrap_or_default());
         let has_arguments = arguments.given().is_some_and(|arguments| !arguments.is(""));
         // Some servers name the call in every fragment, and parsing all of it each time would be quadratic.
-        let is_midway = arguments.escaped().is_some_and(|text| has_arguments && !starts_an_object(text));
+        let is_midway = draft.calls.last().is_some_and(|call| call.name == name)
+            && arguments.escaped().is_some_and(|text| has_arguments && !starts_an_object(text));
         let is_opening = !name.is_empty() && !is_midway && (index.is_none() || raw_id.is_empty() || has_arguments);
         let open = self.continued_call(index, raw_id, !name.is_empty(), is_opening, draft).filter(|_| !whole);
         let call = match open {

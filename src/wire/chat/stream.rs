@@ -113,7 +113,7 @@ impl Writer for StreamWriter {
             // Calls that were waiting to be told apart from Sublet's own.
             return sent.new_calls(draft, |piece| self.write(piece, out));
         }
-        if is_one_line(event) && self.forwards(draft, sent) {
+        if is_one_line(event) && self.try_mark_sent(draft, sent) {
             out.reserve(event.len() + 8).raw("data: ").raw(event).raw("\n\n");
             return;
         }
@@ -153,7 +153,7 @@ impl Writer for StreamWriter {
         }
     }
 
-    fn forwards(&self, draft: &Draft, sent: &mut Sent) -> bool {
+    fn try_mark_sent(&self, draft: &Draft, sent: &mut Sent) -> bool {
         let is_in_step = draft.id == self.forwardable_id
             && match draft.lone {
                 Some(Lone::Arguments(place)) => sent.catch_up_call(place, draft),
