@@ -48,6 +48,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether it only marks that its reply was given.
+    pub fn is_marker(&self) -> bool {
+        self.messages.is_empty() && self.paused.is_none()
+    }
+
     /// The main model's last round in it.
     pub fn last_answer(&self) -> Option<&Arc<Answer>> {
         self.messages.iter().rev().find_map(|message| match message {

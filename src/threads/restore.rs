@@ -43,6 +43,8 @@ pub struct Restored {
     pub continuation: Option<Continuation>,
     /// The last message that is the user's own, and no note.
     pub asked: Option<usize>,
+    /// The record that stands in for the request's last message, if that is a reply.
+    pub ends_in: Option<Arc<Record>>,
 }
 
 /// Sub-agents that the last reply left paused, and what the client has sent since.
@@ -131,6 +133,8 @@ impl Thread<'_> {
         if let Some(prompt) = &view.lens.prompt {
             layout.restored.history.add(Message::System(prompt.clone()));
         }
+        let last = found.last().filter(|last| last.index.is_some_and(|index| index + 1 == request.messages.len()));
+        layout.restored.ends_in = last.map(|last| last.record.clone()).filter(|record| !record.is_marker());
         let mut found = found.iter().peekable();
         if let Some(continued) = found.next_if(|found| found.index.is_none()) {
             layout.continue_from(&continued.record, continuation.unwrap_or_default());
@@ -260,8 +264,7 @@ impl Layout<'_> {
     }
 
     fn recorded_reply(&mut self, index: usize, record: &Record) {
-        // A record with nothing in it only marks that its reply was given.
-        if record.messages.is_empty() && record.paused.is_none() {
+        if record.is_marker() {
             self.plain_reply(index);
         }
         self.adopt(record);

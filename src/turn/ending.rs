@@ -141,6 +141,7 @@ impl Turn<'_> {
             };
         let hides = self.record.messages.len() > 1
             || self.record.paused.is_some()
+            || self.restored.ends_in.is_some() && self.request.api.kind() == Api::Responses
             || may_lose_them && self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
         let can_be_continued = self.request.is_stored();
         let leads_on = can_be_continued
@@ -151,7 +152,9 @@ impl Turn<'_> {
             return None;
         }
         let mut record = std::mem::take(&mut self.record);
-        if !hides {
+        if hides {
+            self.take_in_open_reply(&mut record);
+        } else {
             record.messages.clear();
         }
         record.nonce();
@@ -167,6 +170,20 @@ impl Turn<'_> {
             transcripts: self.crew.take().map(|crew| crew.into_transcripts()).unwrap_or_default(),
             documents: self.restored.documents.drain(..).skip(stored).map(|(whole, _)| whole).collect(),
         }))
+    }
+
+    /// A reply that comes back joined to the message before it has one record, which must stand for both.
+    fn take_in_open_reply(&self, record: &mut Record) {
+        // A reply that wakes sub-agents follows their round, which is in an earlier record.
+        let resumes = record.reopens || record.paused.as_ref().is_some_and(|paused| paused.round != record.nonce);
+        let Some(open) = self.request.api.open_reply(self.request).filter(|_| !resumes) else { return };
+        match &self.restored.ends_in {
+            Some(earlier) => {
+                record.messages.splice(..0, earlier.messages.iter().cloned());
+                record.reopens = earlier.reopens;
+            }
+            None => record.messages.insert(0, open),
+        }
     }
 
     fn continuation(&self) -> Continuation {

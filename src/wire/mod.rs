@@ -53,6 +53,11 @@ pub trait ClientApi: Sync {
         None
     }
 
+    /// The last message exactly as it came, if the reply will come back joined to it.
+    fn open_reply(&self, _request: &Request) -> Option<Message> {
+        None
+    }
+
     fn writer(&self, request: &Request, opening: Opening) -> Box<dyn Writer>;
 }
 

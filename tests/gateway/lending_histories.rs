@@ -1,6 +1,7 @@
 //! What clients do to a history while sub-agents are paused: interruptions, notes, trimming and reshaping.
 
 use crate::lending::{delegating_once, steady_reader, two_readers, with_read};
+use crate::responses_state::by_reference;
 use crate::support::*;
 
 const NOTE: &str = "<system-reminder>Mind the tests.</system-reminder>";
@@ -192,4 +193,37 @@ fn lent_calls_that_led_to_no_known_reply_go_as_they_came() {
     let chat = chat.assistant("Written by the client.").user("and?");
     gateway.ask(&chat);
     assert_eq!(provider.last().body["messages"], gateway.body(&chat)["messages"]);
+}
+
+#[test]
+fn an_assistant_message_that_ends_the_input_stays_before_the_reply() {
+    for route in Route::RESPONSES {
+        let provider = Provider::new(delegating(delegate(["look"]), reader(2)));
+        let (gateway, mut chat) = (route.serve(&provider, ""), with_read().assistant("DRAFT"));
+        assert_eq!(gateway.turn(&mut chat, read_file).text, "final");
+        let call = provider.last();
+        assert_eq!((call.messages[1].text.as_str(), call.results("result")), ("DRAFT", vec!["summary".into()]));
+        provider.script(always(say("hello")));
+        gateway.ask(chat.user("and?"));
+        assert!(provider.last().messages.starts_with(&call.messages));
+    }
+}
+
+#[test]
+fn two_replies_in_a_row_both_come_back_by_reference() {
+    let channel = |task| delegate_with(json!({"tasks": [{"task": task}], "output": "channel"}));
+    for replies in [[say("One."), channel("Two.")], [channel("One."), say("Two.")], [channel("One."), channel("Two.")]]
+    {
+        let mut replies = replies.into_iter().chain([say("ok")]);
+        let provider =
+            Provider::new(move |call| if call.is_main() { replies.next().unwrap() } else { say(call.last()) });
+        let (gateway, mut chat) = (Route::RESPONSES[0].serve(&provider, ""), ask("go"));
+        for _ in 0..2 {
+            chat = chat.clone().after(&by_reference(gateway.ask(&chat)));
+        }
+        gateway.ask(chat.user("and?"));
+        let call = provider.last();
+        let said = call.messages.iter().filter(|message| message.role == "assistant");
+        assert_eq!(said.map(|message| message.text.as_str()).collect::<String>(), "One.Two.");
+    }
 }

@@ -25,7 +25,7 @@ fn chained_turn(client: &Client, opening: Ask) -> Answer {
 }
 
 /// A reply as the Vercel AI SDK sends it back: function calls in full, and all else by reference.
-fn by_reference(mut answer: Answer) -> Answer {
+pub fn by_reference(mut answer: Answer) -> Answer {
     for item in &mut answer.items {
         match item["type"].str() {
             "function_call" => drop(item.as_object_mut().unwrap().remove("id")),

@@ -46,6 +46,10 @@ impl ClientApi for Responses {
         item::naming_id(references.map(|item| item.key()))
     }
 
+    fn open_reply(&self, request: &Request) -> Option<Message> {
+        request.messages.last().filter(|seen| seen.role == Role::Assistant).map(|seen| scan::verbatim(request, seen))
+    }
+
     fn writer(&self, request: &Request, opening: Opening) -> Box<dyn Writer> {
         Box::new(writer::ResponseWriter::new(request, opening))
     }

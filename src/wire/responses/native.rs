@@ -49,6 +49,11 @@ fn is_bare_text(message: &Item) -> bool {
 
 /// Fails with the name of the member that cannot be said.
 pub fn replay(answer: &Answer, model: &Model, is_stored: bool, out: &mut Rope) -> Result<(), &'static str> {
+    // The client's own items go to any model, as they came.
+    if answer.origin.is_none() && !answer.native.is_empty() {
+        answer.native.json().items().fold(out, |out, item| out.item().json(item));
+        return Ok(());
+    }
     let mut items = Vec::new();
     if !answer.native.is_empty() && answer.is_from(model, Api::Responses) {
         items.extend(answer.native.json().items().map(Item::of));

@@ -154,6 +154,16 @@ pub fn message(request: &Request, seen: &Seen) -> Message {
     }
 }
 
+/// A reply with all of its items, since a reference has no text to rebuild it from.
+pub fn verbatim(request: &Request, seen: &Seen) -> Message {
+    let (body, span) = (&request.body, seen.span.clone());
+    let native = Raw(written(|out| {
+        marks::mend(body, span.clone(), out.raw("["));
+        out.raw("]")
+    }));
+    Message::Assistant(Arc::new(Answer { native, ..answer(body, &body[span]) }))
+}
+
 fn answer(body: &Bytes, reply: &[u8]) -> Answer {
     let (mut texts, mut refusals, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     for item in item::each(reply) {
