@@ -37,7 +37,7 @@ pub struct Record {
     /// Sublet's tool has been called in this conversation, and so stays in its list.
     #[serde(skip_serializing_if = "is_default")]
     pub has_delegated: bool,
-    /// The conversation has drawn on Sublet's own tools, so its visible history does not imply what is hidden.
+    /// The conversation has drawn on a tool server or a hosted tool, so its digest does not imply what is hidden.
     #[serde(skip_serializing_if = "is_default")]
     pub exclusive: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

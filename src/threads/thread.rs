@@ -97,6 +97,12 @@ impl<'a> Thread<'a> {
         while self.folded < request.messages.len().min(index + 1) {
             let (seen, message) = (&request.messages[self.folded], request.message(self.folded));
             fold.add(&message);
+            if seen.role == Role::System
+                && seen.content.is_empty()
+                && let Some(encrypted) = request.api.encrypted(request, seen)
+            {
+                fold.add(&Message::System(encrypted));
+            }
             if seen.role == Role::Assistant {
                 if let Some(key) = request.api.reference(request, seen).and_then(|id| scope.referenced(&id, &message)) {
                     fold.restart(key);

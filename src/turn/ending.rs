@@ -146,19 +146,20 @@ impl Turn<'_> {
         let can_be_continued = self.request.is_stored();
         let leads_on = can_be_continued
             && (!is_relayed || self.restored.continuation.is_some() || !self.restored.documents.is_empty());
-        // An equal reply that drew on a tool server must find this one in its way, so that both are forgotten.
-        let marks_its_place = !self.job.caller.key.mcp.is_empty() && self.job.caller.key.delegation.enabled;
+        // An equal reply that drew on private tools must find this one in its way, so that both are forgotten.
+        let marks_its_place = self.request.offers_hosted_tool
+            || !self.job.caller.key.mcp.is_empty() && self.job.caller.key.delegation.enabled;
         if !(hides || leads_on || marks_its_place) {
             return None;
         }
-        let mut record = std::mem::take(&mut self.record);
+        let can_be_continued = can_be_continued && (hides || leads_on);
+        let mut record = Record { exclusive: self.is_exclusive(), ..std::mem::take(&mut self.record) };
         if hides {
             self.take_in_open_reply(&mut record);
         } else {
             record.messages.clear();
         }
         record.nonce();
-        record.exclusive = self.restored.exclusive || self.crew.as_ref().is_some_and(|crew| crew.has_used_servers());
         record.continuation = can_be_continued.then(|| self.continuation());
         let stored = record.continuation.as_ref().map_or(0, |continuation| continuation.documents.len());
         let reply = &self.outlet.lock().reply;
@@ -170,6 +171,14 @@ impl Turn<'_> {
             transcripts: self.crew.take().map(|crew| crew.into_transcripts()).unwrap_or_default(),
             documents: self.restored.documents.drain(..).skip(stored).map(|(whole, _)| whole).collect(),
         }))
+    }
+
+    fn is_exclusive(&self) -> bool {
+        let is_hosted = |message: &Message| matches!(message, Message::Assistant(round) if self.request.api.used_hosted_tool(round));
+        self.restored.exclusive
+            || self.crew.as_ref().is_some_and(|crew| crew.has_used_servers())
+            || self.request.has_hosted_items
+            || self.record.messages.iter().any(is_hosted)
     }
 
     /// A reply that comes back joined to the message before it has one record, which must stand for both.

@@ -53,6 +53,16 @@ pub trait ClientApi: Sync {
         None
     }
 
+    /// What a message with no content holds that only the provider can read, such as a compacted history.
+    fn encrypted(&self, _request: &Request, _seen: &Seen) -> Option<Text> {
+        None
+    }
+
+    /// Whether the provider ran a tool of its own for this answer.
+    fn used_hosted_tool(&self, _answer: &Answer) -> bool {
+        false
+    }
+
     /// The last message exactly as it came, if the reply will come back joined to it.
     fn open_reply(&self, _request: &Request) -> Option<Message> {
         None

@@ -93,6 +93,10 @@ pub struct Request {
     pub detached_by: Option<&'static str>,
     /// The reply that it continues, whose history only the provider holds.
     pub previous_reply: Option<String>,
+    /// It offers a tool that the provider may run on private data.
+    pub offers_hosted_tool: bool,
+    /// Its messages hold what a tool at the provider did.
+    pub has_hosted_items: bool,
     /// What `\u` escapes add to the fields beside the messages.
     escape_overhead: usize,
 }
@@ -129,6 +133,8 @@ impl Request {
             json_output: None,
             detached_by: None,
             previous_reply: None,
+            offers_hosted_tool: false,
+            has_hosted_items: false,
             escape_overhead: 0,
         };
         let mut cursor = Cursor::new(body)?;

@@ -219,3 +219,56 @@ fn a_model_on_another_api_is_refused_by_name() {
     assert_eq!(answer.status(), 400);
     assert!(answer.error_message().contains(MAIN), "{:?}", answer.error);
 }
+
+/// Searches the store that the request names, hands on what it found if told to "delegate", and says "Done.".
+fn searching() -> Provider {
+    let script = |call: &Call| {
+        let found = call.body["tools"][0]["vector_store_ids"][0].str();
+        match (call.is_main() && !call.after_tool(), call.asked()) {
+            (true, "search and delegate") if found != "idle" => delegate(["a"]).searched(found),
+            (true, "search") => say("Done.").searched(found),
+            (true, "delegate") => delegate([found]),
+            _ => say("Done."),
+        }
+    };
+    Provider::new(script).tolerate("unknown type")
+}
+
+#[test]
+fn what_a_hosted_tool_found_never_reaches_a_twin_conversation() {
+    let guarded = "guardrails.codes = { pattern = '[0-9]{4}', action = 'redact' }";
+    for (settings, questions, stores) in [
+        ("", &["search and delegate"][..], ["first", "private"]),
+        ("", &["search and delegate"], ["idle", "private"]),
+        ("", &["search", "delegate"], ["first", "private"]),
+        (guarded, &["search"], ["first", "private"]),
+    ] {
+        let provider = searching();
+        let gateway = Route::RESPONSES[0].serve(&provider, settings);
+        let [first, _] = stores.map(|store| {
+            let mut chat = Ask::default().set("tools", json!([{"type": "file_search", "vector_store_ids": [store]}]));
+            questions.iter().for_each(|question| drop(gateway.step(chat.say(*question), read_file)));
+            chat
+        });
+        gateway.ask(first.user("and?"));
+        assert!(!provider.last().mentions("private"), "{questions:?} {stores:?}");
+    }
+}
+
+#[test]
+fn conversations_that_differ_only_in_their_compacted_history_keep_their_own_threads() {
+    let mut results = ["first", "second"].into_iter();
+    let provider = Provider::new(move |call| match (call.is_main(), call.last()) {
+        (true, "go") => delegate(["a"]),
+        (true, _) => say("Done."),
+        (false, _) => say(results.next().unwrap()),
+    });
+    let provider = provider.tolerate("unknown type");
+    let gateway = Route::RESPONSES[0].serve(&provider, "");
+    let [first, _] = ["one", "two"].map(|history| {
+        let chat = Ask::default().then(Entry::Raw(json!({"type": "compaction", "encrypted_content": history})));
+        chat.clone().user("go").after(&gateway.ask(chat.user("go")))
+    });
+    gateway.ask(first.user("and?"));
+    assert_eq!(provider.last().results("result"), ["first"]);
+}

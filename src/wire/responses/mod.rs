@@ -19,7 +19,7 @@ mod writer;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use self::item::Kind;
+use self::item::{Item, Kind};
 use super::*;
 
 pub struct Responses;
@@ -44,6 +44,15 @@ impl ClientApi for Responses {
     fn reference(&self, request: &Request, seen: &Seen) -> Option<String> {
         let references = item::each(&request.body[seen.span.clone()]).filter(|item| item.kind() == Kind::Reference);
         item::naming_id(references.map(|item| item.key()))
+    }
+
+    fn encrypted(&self, request: &Request, seen: &Seen) -> Option<Text> {
+        let encrypted = Item::of(request.json(&seen.span)).encrypted.given()?;
+        Some(Text::within(&request.body, encrypted))
+    }
+
+    fn used_hosted_tool(&self, answer: &Answer) -> bool {
+        answer.native.json().items().any(|item| Item::of(item).kind() == Kind::Hosted)
     }
 
     fn open_reply(&self, request: &Request) -> Option<Message> {

@@ -62,8 +62,8 @@ fn scan_setting(request: &mut Request, name: &[u8], value: Json) -> Result<(), R
         }
         // The provider would keep the hidden rounds where the client can read them.
         b"conversation" => obstacle = Some("conversation"),
-        // A list of tools would replace the template's.
-        b"prompt" => obstacle = Some("stored_prompt"),
+        // A list of tools would replace the template's, which may be hosted ones.
+        b"prompt" => (obstacle, request.offers_hosted_tool) = (Some("stored_prompt"), true),
         _ => {}
     }
     request.obstacle = request.obstacle.or(obstacle);
@@ -99,7 +99,7 @@ impl<'a> History<'a> {
             self.referenced_calls.clear();
         }
         match (kind, role) {
-            (Kind::Hosted, _) => self.hosted_call = item.call_id,
+            (Kind::Hosted, _) => (self.hosted_call, request.has_hosted_items) = (item.call_id, true),
             (Kind::Reference, _) => self.note_reference(request, &item),
             (Kind::Call(_), _) | (_, Role::Tool) => self.note_call_id(request, item.answer_id()),
             (Kind::Other, _) if item.type_name == b"compaction_trigger" => request.obstacle = Some("compaction"),
