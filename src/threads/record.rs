@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
 use crate::store::{Id, Millis, Nanos, RecordKey, Tokens};
-use crate::wire::{Answer, Message, Tool};
+use crate::wire::{Answer, Call, Message, Tool};
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -28,6 +28,9 @@ pub struct Record {
     /// The first message repeats the round that was paused, in case the client has trimmed that round's reply away.
     #[serde(skip_serializing_if = "is_default")]
     pub reopens: bool,
+    /// The calls that a guardrail changed, as the client got them. Sending these back is no edit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redacted: Vec<Call>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pages: Vec<Page>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use super::history::History;
 use super::record::*;
 use super::thread::{Found, Thread};
 use crate::store;
-use crate::wire::{Answer, Entry, Message, Part, Request, Role, Size, Text};
+use crate::wire::{Answer, Entry, Message, Part, Request, Role, Size, Text, ToolKind};
 
 /// How much of each end of a set-aside document the main model still reads.
 const EXCERPT_CHARS: usize = 240;
@@ -146,9 +146,11 @@ impl Thread<'_> {
                 _ if matches!(changed, Some(None)) => continue,
                 // Some clients give each call of one reply a message of its own, with its result after it.
                 (Role::Assistant, Some(found)) if last_key == Some(found.key) => {}
-                (Role::Assistant, Some(found)) => {
-                    last_key = Some(found.key);
-                    layout.recorded_reply(index, &found.record)
+                (Role::Assistant, Some(this)) => {
+                    last_key = Some(this.key);
+                    let rest = found.clone().take_while(|next| next.key == this.key).filter_map(|next| next.index);
+                    let edited = edited_round(&this.record, [index].into_iter().chain(rest), request);
+                    layout.recorded_reply(index, &this.record, edited)
                 }
                 (Role::Assistant, None) => {
                     last_key = None;
@@ -191,6 +193,27 @@ fn with_split_replies(found: Vec<Found>, request: &Request) -> Vec<Found> {
         all.push(this);
     }
     all
+}
+
+/// A record's last round with the client's version of its calls, if those in the messages `parts` differ.
+fn edited_round(record: &Record, parts: impl Iterator<Item = usize>, request: &Request) -> Option<Arc<Answer>> {
+    let round = record.last_answer()?;
+    let mut edited = None;
+    for index in parts.filter(|index| request.calls_of(*index).any(|id| round.calls.iter().any(|own| own.id == id))) {
+        let Message::Assistant(sent) = request.message(index) else { continue };
+        // A reference has no name, and a built-in tool's call no arguments.
+        for call in sent.calls.iter().filter(|call| !call.name.is_empty() && call.kind != ToolKind::Other) {
+            let Some(place) = round.calls.iter().position(|own| own.id == call.id && own.kind == call.kind) else {
+                continue;
+            };
+            let shown = record.redacted.iter().find(|shown| shown.id == call.id).unwrap_or(&round.calls[place]);
+            if !call.means(shown) {
+                let own = &mut edited.get_or_insert_with(|| Answer::clone(round)).calls[place];
+                (own.name, own.arguments) = (call.name.clone(), call.arguments.clone());
+            }
+        }
+    }
+    edited.map(Arc::new)
 }
 
 /// A pause that led nowhere is forgotten, so that its calls and results go as they came and nothing is lost.
@@ -263,7 +286,7 @@ impl Layout<'_> {
         continuation.undelivered.iter().for_each(|message| self.restored.history.add(message.clone()));
     }
 
-    fn recorded_reply(&mut self, index: usize, record: &Record) {
+    fn recorded_reply(&mut self, index: usize, record: &Record, edited: Option<Arc<Answer>>) {
         if record.is_marker() {
             self.plain_reply(index);
         }
@@ -271,7 +294,11 @@ impl Layout<'_> {
         let history = &mut self.restored.history;
         let is_repeat = record.reopens
             && matches!(record.messages.first(), Some(Message::Assistant(answer)) if history.awaits(answer));
-        record.messages.iter().skip(is_repeat.into()).for_each(|message| history.add(message.clone()));
+        let last_round = record.messages.iter().rposition(|message| matches!(message, Message::Assistant(_)));
+        for (place, message) in record.messages.iter().enumerate().skip(is_repeat.into()) {
+            let edited = edited.clone().filter(|_| Some(place) == last_round);
+            history.add(edited.map_or_else(|| message.clone(), Message::Assistant));
+        }
     }
 
     fn plain_reply(&mut self, index: usize) {

@@ -156,6 +156,7 @@ impl Turn<'_> {
         let mut record = Record { exclusive: self.is_exclusive(), ..std::mem::take(&mut self.record) };
         if hides {
             self.take_in_open_reply(&mut record);
+            record.redacted = self.outlet.lock().reply.redacted_calls().to_vec();
         } else {
             record.messages.clear();
         }

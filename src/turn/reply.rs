@@ -36,6 +36,8 @@ struct Guard {
     /// The client's own words. Any other name in a call is a model's text.
     tool_names: Vec<String>,
     blocked: Option<Blocked>,
+    /// The calls that the patterns changed.
+    redacted: Vec<Call>,
 }
 
 impl Reply {
@@ -49,6 +51,7 @@ impl Reply {
                 held: Draft::default(),
                 tool_names: request.tools().into_iter().map(|tool| tool.name).collect(),
                 blocked: None,
+                redacted: Vec::new(),
             })
         });
         Self {
@@ -167,7 +170,7 @@ impl Reply {
         let Some(guard) = &mut self.guard else { return Ok(Answer::default()) };
         let mut held = guard.held.take_answer(Default::default(), None);
         for call in &mut held.calls {
-            let screen = &mut guard.screens[WHOLE];
+            let (screen, written) = (&mut guard.screens[WHOLE], call.clone());
             if call.kind != ToolKind::Other && !guard.tool_names.contains(&call.name) {
                 call.name = screen.push(&call.name, true)?;
             }
@@ -175,8 +178,15 @@ impl Reply {
             if !call.extra.is_empty() {
                 call.extra = Raw(screen.check_whole(as_str(&call.extra.0))?.into());
             }
+            if !call.means(&written) {
+                guard.redacted.push(call.clone());
+            }
         }
         Ok(held)
+    }
+
+    pub fn redacted_calls(&self) -> &[Call] {
+        self.guard.as_ref().map_or(&[], |guard| &guard.redacted)
     }
 
     pub fn held_reasoning(&self) -> Text {

@@ -340,6 +340,17 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether it asks for the same, however its arguments are written.
+    pub fn means(&self, other: &Self) -> bool {
+        let is_equivalent = || {
+            let (own, others) = (self.arguments.decode(), other.arguments.decode());
+            let parsed = |text: &str| serde_json::from_str::<serde_json::Value>(text).ok();
+            own == others
+                || self.kind == ToolKind::Function && parsed(&own).is_some_and(|own| Some(own) == parsed(&others))
+        };
+        self.name == other.name && (self.arguments == other.arguments || is_equivalent())
+    }
+
     /// Servers that parse the history refuse arguments that are not JSON. The call's result says what was wrong.
     pub fn replayable_arguments(&self) -> Text {
         let is_object = || Json::parse(self.arguments.decode().as_bytes()).is_ok_and(Json::is_object);

@@ -168,3 +168,36 @@ fn each_reply_gets_its_own_rounds_back_when_there_is_no_room_for_recall() {
     gateway.ask(chat.user("and?").tools((0..127).map(|number| format!("tool_{number}"))));
     assert!(provider.last().mentions("secret-0.") && provider.last().mentions("secret-1."));
 }
+
+/// Asks, and sends the reply back with `from` replaced by `to`. Returns the client's call as the main model reads it.
+fn resent(route: Route, settings: &str, from: &str, to: &str) -> ToolCall {
+    let first = delegate(["look"]).and_call("read", r#"{"path":"a1234","n":1}"#).reasoning("Hm.");
+    let provider = Provider::new(delegating(first, always(say("seen"))));
+    let (gateway, mut chat) = (route.serve(&provider, settings), ask("go").tools(["read", "view"]));
+    let mut answer = gateway.ask(&chat);
+    let items = Value::from(answer.items).to_string();
+    assert!(items.contains(from), "{items}");
+    answer.items = serde_json::from_str(&items.replace(from, to)).unwrap();
+    chat.record(&answer, |_| "done".into());
+    gateway.ask(chat);
+    let call = provider.last();
+    assert_eq!((call.messages[1].reasoning.as_str(), call.results("result")), ("Hm.", vec!["seen".into()]));
+    call.messages[1].calls[1].clone()
+}
+
+#[test]
+fn a_clients_edit_to_a_call_reaches_the_model() {
+    for route in [Route::CHAT[0], Route::RESPONSES[1], Route::TO_RESPONSES[0], Route::TO_ANTHROPIC[1]] {
+        assert_eq!(resent(route, "", r#"a1234\""#, r#"b\""#).json()["path"], "b");
+        assert_eq!(resent(route, "", r#""read""#, r#""view""#).name, "view");
+    }
+}
+
+#[test]
+fn a_call_that_is_only_reformatted_or_redacted_goes_back_as_the_model_wrote_it() {
+    let guarded = "guardrails.codes = { pattern = 'a1234', action = 'redact' }";
+    for settings in ["", guarded] {
+        assert_eq!(resent(Route::CHAT[0], settings, ":1}", ": 1 }").arguments, r#"{"path":"a1234","n":1}"#);
+    }
+    assert_eq!(resent(Route::CHAT[0], guarded, "[redacted]", "b").json()["path"], "b");
+}

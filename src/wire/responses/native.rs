@@ -78,7 +78,8 @@ pub fn replay(answer: &Answer, model: &Model, is_stored: bool, out: &mut Rope) -
         match (item.kind(), call_of(item)) {
             (Kind::Message(_), _) if item.content.is_null() => parts(answer, out.members_except(item.json, &[])),
             (Kind::Call(ToolKind::Function | ToolKind::Custom), Some(call)) => {
-                arguments(answer, call, call_id(&call.id, out.members_except(item.json, &["call_id"])))
+                out.members_except(item.json, &["call_id", "name"]).key("name").value(&call.name);
+                arguments(answer, call, call_id(&call.id, out))
             }
             _ => out.members_except(item.json, &[]),
         }
