@@ -94,6 +94,9 @@ pub struct Spent {
 pub struct Continuation {
     /// The provider's id for the last round.
     pub reply: Option<String>,
+    /// The fallback that wrote it, if that is at another provider than the model that was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Arc<str>>,
     /// That round, with its calls alone.
     pub answer: Arc<Answer>,
     /// What came after it, which the provider has not been sent.

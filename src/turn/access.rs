@@ -1,5 +1,6 @@
 //! What a key may name as its model, and what its budgets could pay for. All of it is known before anything is spent.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -13,6 +14,19 @@ use crate::wire::Refusal;
 pub fn model_named(name: &str, config: &Config, key: &Key) -> Result<Arc<Model>, Refusal> {
     permit(key.may_use_model(name), name)?;
     config.models.get(name).ok_or_else(|| unknown(name))
+}
+
+/// The model `name`, if this key could get there from `model` by fallbacks. A later round uses a fallback's own.
+pub fn fallback_named(name: &str, model: &Model, config: &Config, key: &Key) -> Option<Arc<Model>> {
+    let (mut pending, mut tried) = (model.fallbacks.clone(), HashSet::new());
+    while let Some(next) = pending.pop() {
+        match model_named(&next, config, key) {
+            Ok(found) if next == name => return Some(found),
+            Ok(found) if tried.insert(next) => pending.extend_from_slice(&found.fallbacks),
+            _ => {}
+        }
+    }
+    None
 }
 
 /// The model that an agent runs on for this key.

@@ -131,6 +131,8 @@ impl Turn<'_> {
 
     /// `None` for the usual reply, which the client can send back whole.
     fn saving(&mut self, is_relayed: bool) -> Option<Box<Saving>> {
+        // The client takes a fallback's reply for the model's own, and sends it back there.
+        let is_relayed = is_relayed && self.model.name == self.cast.model.name;
         let has_signatures =
             |answer: &Answer| !answer.native.is_empty() || answer.calls.iter().any(|call| !call.extra.is_empty());
         // A Responses client loses nothing, but only a record says which model its reasoning may go back to.
@@ -142,6 +144,8 @@ impl Turn<'_> {
         let hides = self.record.messages.len() > 1
             || self.record.paused.is_some()
             || self.restored.ends_in.is_some() && self.request.api.kind() == Api::Responses
+            // One provider cannot resolve a reference to another's item.
+            || self.has_changed_provider() && self.request.is_stored()
             || may_lose_them && self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
         let can_be_continued = self.request.is_stored();
         let leads_on = can_be_continued
@@ -174,6 +178,10 @@ impl Turn<'_> {
         }))
     }
 
+    fn has_changed_provider(&self) -> bool {
+        self.model.provider.index != self.cast.model.provider.index
+    }
+
     fn is_exclusive(&self) -> bool {
         let is_hosted = |message: &Message| matches!(message, Message::Assistant(round) if self.request.api.used_hosted_tool(round));
         self.restored.exclusive
@@ -203,7 +211,8 @@ impl Turn<'_> {
                 let reply = Some(unescape(&last.reply_id).into_owned());
                 let documents =
                     self.restored.continuation.iter().flat_map(|earlier| earlier.documents.clone()).collect();
-                Continuation { reply, answer, documents, ..Continuation::default() }
+                let fallback = self.has_changed_provider().then(|| self.model.name.clone());
+                Continuation { reply, fallback, answer, documents, ..Continuation::default() }
             }
             None => self
                 .restored

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::Job;
+use super::access::fallback_named;
 use super::injection::Injection;
 use super::outlet::{Outlet, Showing};
 use super::retreat::Retreat;
@@ -83,6 +84,10 @@ pub async fn run(job: &Job, request: &Request, cast: &Cast, outlet: &Outlet) -> 
         restored = Box::pin(thread.restore(&view)).await.map_err(|_| store_is_down())?;
     }
 
+    // Only the provider that holds a conversation's history can continue it.
+    let holder = restored.continuation.as_ref().and_then(|continuation| continuation.fallback.as_deref());
+    let holder = holder.and_then(|name| fallback_named(name, &cast.model, &job.gateway.config, &job.caller.key));
+    let model = holder.filter(|holder| holder.provider.index != cast.model.provider.index);
     let mut tally = Tally::root(&job.tab);
     let worker = Worker {
         agent: agent.map_or_else(|| job.gateway.main_agent.clone(), |agent| agent.name.clone()),
@@ -101,7 +106,7 @@ pub async fn run(job: &Job, request: &Request, cast: &Cast, outlet: &Outlet) -> 
         injection,
         restored,
         crew: None,
-        model: cast.model.clone(),
+        model: model.unwrap_or_else(|| cast.model.clone()),
         last: None,
         usage: Usage::default(),
         fruitless: 0,

@@ -293,3 +293,40 @@ fn a_chain_renews_its_documents_and_writes_only_those_that_are_new_or_lost() {
         assert_eq!(provider.last().last(), document);
     }
 }
+
+/// The main model is down for one request, which a fallback at another provider answers with `reply`.
+fn after_a_fallback(route: Route, reply: Reply) -> (Provider, Provider, Gateway, Answer) {
+    let (home, other) = (Provider::new(always(fail(503, "down"))), Provider::new(always(reply)));
+    let settings = format!(
+        "providers.other = {{ api = 'responses', base_url = '{}' }}
+         models.{MAIN}.fallbacks = ['{SECOND}']
+         models.{SECOND}.provider = 'other'",
+        other.url()
+    );
+    let gateway = route.serve(&home, &settings);
+    let answer = gateway.ask("hi");
+    home.script(always(say("home")));
+    (home, other, gateway, answer)
+}
+
+#[test]
+fn a_chain_stays_with_the_fallback_that_holds_it() {
+    for route in Route::RESPONSES {
+        let (home, other, gateway, first) = after_a_fallback(route, say("away"));
+        let second = gateway.ask(after(&first).user("two"));
+        gateway.ask(after(&second).user("three"));
+        assert_eq!(other.last().text(), "hi\naway\ntwo\naway\nthree");
+        assert_eq!(home.calls().len(), 1);
+    }
+}
+
+#[test]
+fn a_fallbacks_reply_goes_back_to_the_model_without_what_only_its_own_provider_knows() {
+    for (route, reply) in Route::RESPONSES.into_iter().zip([say("away"), say("away").reasoning("Hm.")]) {
+        let (home, _other, gateway, first) = after_a_fallback(route, reply);
+        for first in [first.clone(), by_reference(first)] {
+            assert_eq!(gateway.ask(ask("hi").after(&first).user("two")).text, "home");
+            assert_eq!(home.last().text(), "hi\naway\ntwo");
+        }
+    }
+}
