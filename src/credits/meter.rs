@@ -33,8 +33,12 @@ pub fn room_for_output(window: i64, prompt: Size) -> i64 {
 #[derive(Clone, Copy)]
 pub struct Demand {
     pub prompt: Size,
-    /// The provider holds more of the prompt than Sublet can see.
+    /// What the provider adds to the prompt from an earlier reply, where that is known.
+    pub kept_tokens: i64,
+    /// The provider holds more of the prompt than Sublet knows of.
     pub has_unseen_history: bool,
+    /// The provider keeps the reply, and a later call may continue it.
+    pub is_kept: bool,
     pub wants_long_cache: bool,
     pub output: OutputLimit,
     /// How many answers share the prompt.
@@ -44,12 +48,11 @@ pub struct Demand {
 impl Demand {
     /// Takes account of what a Responses provider adds to the prompt from its own store.
     pub fn with_history(mut self, prompt: &Prompt, tab: &Tab) -> Self {
-        let Some(base) = prompt.base.filter(|base| tab.has_budget() && base.api.kind() == Api::Responses) else {
+        let Some(base) = prompt.base.filter(|base| base.api.kind() == Api::Responses) else {
             return self;
         };
-        let kept = prompt.previous_reply.and_then(|id| tab.credits.kept_replies.get(&blake3::hash(id.as_bytes())));
-        // A worst case counts each byte as a token.
-        self.prompt.text_bytes += kept.unwrap_or(0) as usize;
+        let kept = prompt.previous_reply.and_then(|id| tab.credits.kept_tokens(id));
+        (self.kept_tokens, self.is_kept) = (kept.unwrap_or(0), base.is_stored());
         self.has_unseen_history &= kept.is_none();
         self.has_unseen_history |= base.has_stored_prompt();
         self
@@ -68,7 +71,8 @@ pub enum OutputLimit {
 pub struct Meter<'e, 'a> {
     execution: &'e mut Execution<'a>,
     model: &'e Arc<Model>,
-    prompt: Size,
+    likely_input: i64,
+    is_kept: bool,
     reservation: Reservation,
     /// The output limit to send, unless the client has its own.
     pub max_output: Option<i64>,
@@ -87,8 +91,19 @@ impl<'a> Execution<'a> {
         };
         self.use_model(model);
         let span = self.span.model_call(&model.provider.name, &model.name);
-        let (prompt, draft) = (demand.prompt, Draft::default());
-        Ok(Meter { execution: self, model, prompt, reservation, max_output, draft, billable: false, span })
+        let likely_input = demand.prompt.likely_tokens() + demand.kept_tokens;
+        let (is_kept, draft) = (demand.is_kept, Draft::default());
+        Ok(Meter {
+            execution: self,
+            model,
+            likely_input,
+            is_kept,
+            reservation,
+            max_output,
+            draft,
+            billable: false,
+            span,
+        })
     }
 
     async fn reserve(&self, model: &Model, demand: Demand) -> Result<(Reservation, Option<i64>), Refusal> {
@@ -97,7 +112,7 @@ impl<'a> Execution<'a> {
         let prompt = if demand.has_unseen_history {
             window
         } else {
-            (demand.prompt.most_tokens() + TEMPLATE_TOKENS).min(window)
+            (demand.prompt.most_tokens() + demand.kept_tokens + TEMPLATE_TOKENS).min(window)
         };
         let (rates, ceiling) = (Rates::new(price, prompt), model.max_output.map(i64::from));
         let rates =
@@ -112,7 +127,7 @@ impl<'a> Execution<'a> {
         let max_output = match demand.output {
             OutputLimit::Fixed(_) => None,
             _ if granted < most_cost => {
-                let room = room_for_output(window, demand.prompt);
+                let room = room_for_output(window - demand.kept_tokens, demand.prompt);
                 Some((rates.output_within(granted, prompt) / demand.choices).clamp(1, room))
             }
             OutputLimit::AtMost(limit) => Some(limit),
@@ -129,15 +144,14 @@ impl Meter<'_, '_> {
             return Usage::default();
         }
         let estimated = !self.draft.usage_is_final;
-        let mut usage = self.draft.usage.unwrap_or(Usage { input: self.prompt.likely_tokens(), ..Usage::default() });
+        let mut usage = self.draft.usage.unwrap_or(Usage { input: self.likely_input, ..Usage::default() });
         if estimated {
             usage.output = usage.output.max(self.draft.written_size().likely_tokens());
         }
         let cost = self.execution.charge(self.model, &usage, estimated);
         std::mem::take(&mut self.reservation).settle(cost.unwrap_or(0));
-        let tab = self.execution.tab;
-        if tab.has_budget() && !estimated && self.model.serves(Api::Responses) {
-            tab.credits.kept_replies.insert(blake3::hash(&self.draft.id), usage.total());
+        if self.is_kept && !estimated {
+            self.execution.tab.credits.kept_replies.insert(blake3::hash(&self.draft.id), usage.total());
         }
         self.span.usage(usage.input, usage.cached_input, usage.cache_write, usage.output, cost.map(Usd::dollars));
         if let Some(finish) = &self.draft.finish {

@@ -42,7 +42,7 @@ pub struct Credits {
     pub store: Store,
     /// Every account that may hold a lease, by name and limit. A twin would be refused what the first has in hand.
     accounts: Mutex<BTreeMap<(String, i64), Arc<Account>>>,
-    /// The tokens of replies that a provider keeps, so that continuing one need not reserve a whole context window.
+    /// The tokens of replies that a provider keeps, for the worst case and the estimate of a call that continues one.
     kept_replies: moka::sync::Cache<blake3::Hash, i64>,
     ids: AtomicU32,
 }
@@ -58,6 +58,11 @@ impl Credits {
 
     pub fn next_id(&self) -> Id {
         Id::new(now(), self.store.node(), self.ids.fetch_add(1, Relaxed))
+    }
+
+    /// `reply` is the provider's id.
+    pub fn kept_tokens(&self, reply: &str) -> Option<i64> {
+        self.kept_replies.get(&blake3::hash(reply.as_bytes()))
     }
 
     fn account(&self, name: String, limit: i64, per: Per) -> Arc<Account> {

@@ -29,7 +29,9 @@ pub fn demand(prompt: &Prompt, allowance: Option<Allowance>, model: &Model) -> R
     };
     Ok(Demand {
         prompt: size,
+        kept_tokens: 0,
         has_unseen_history: prompt.previous_reply.is_some(),
+        is_kept: false,
         wants_long_cache: prompt.wants_long_cache(),
         output,
         choices,

@@ -162,3 +162,23 @@ fn openrouter_with_the_operators_own_key_costs_its_fee_and_the_makers_bill() {
     gateway.ask("theirs");
     gateway.assert_charged(550_000_000);
 }
+
+#[test]
+fn a_chained_call_that_is_cut_short_is_charged_for_its_history() {
+    for budget in ["", "keys.red.budget = { usd = 100 }"] {
+        let provider = Provider::new(|call| match call.asked() {
+            "hi" => say("hello").tokens(Tokens { input: 200_000, output: 1, ..Tokens::default() }),
+            _ => say(filler("work", 50)).hold_at(At::FirstText, "never"),
+        });
+        let gateway = Route::RESPONSES[1].serve(&provider, &format!("{KEYS}{budget}"));
+        let red = gateway.key(RED_SECRET);
+        let asking = red.open(ask("more").set("previous_response_id", red.ask("hi").id));
+        asking.until_text("work");
+        drop(asking);
+        let rows = gateway.executions("", 2);
+        let credits = |estimated: bool| {
+            rows.iter().find(|row| row["estimated"] == estimated).unwrap()["credits"].as_f64().unwrap()
+        };
+        assert!((1.0..1.01).contains(&(credits(true) / credits(false))), "{rows:?}");
+    }
+}

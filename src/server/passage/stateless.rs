@@ -81,9 +81,10 @@ async fn call(
     // The window bounds each of a request's inputs, not their sum.
     let context_window = if has_unseen_history { model.context_window } else { Some(u32::MAX) };
     let model = Arc::new(Model { context_window, ..Model::clone(model) });
-    let mut meter = execution
-        .meter(&model, Demand { prompt, has_unseen_history, wants_long_cache: false, output, choices })
-        .await?;
+    let kept_tokens = request.previous_reply.as_deref().and_then(|id| job.tab.credits.kept_tokens(id)).unwrap_or(0);
+    let demand =
+        Demand { prompt, kept_tokens, has_unseen_history, is_kept: false, wants_long_cache: false, output, choices };
+    let mut meter = execution.meter(&model, demand).await?;
     meter.billable = true;
     let sent = relay.send(Method::POST, url, headers, request.encode(meter.max_output)).await;
     let reply = sent.inspect_err(|failure| meter.billable = failure.cause == Cause::Silent)?;
