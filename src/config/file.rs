@@ -430,6 +430,9 @@ pub struct Key {
     /// The MCP servers that its sub-agents may use. Default: none.
     #[serde(default)]
     pub mcp: Vec<String>,
+    /// Lets it name a Responses `conversation`, and so reach any in the provider's account.
+    #[serde(default)]
+    pub conversations: bool,
     pub requests_per_minute: Option<NonZeroU32>,
     pub tokens_per_minute: Option<NonZeroU32>,
     pub budget: Option<Budget>,

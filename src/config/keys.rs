@@ -24,6 +24,7 @@ pub struct Key {
     pub models: Option<Patterns>,
     pub agents: Option<Patterns>,
     pub mcp: Vec<String>,
+    pub conversations: bool,
     pub requests_per_minute: Option<NonZeroU32>,
     pub tokens_per_minute: Option<NonZeroU32>,
     pub budget: Option<Budget>,
@@ -45,7 +46,7 @@ impl Key {
 
 pub fn resolve(file: &File, delegation: &Delegation, sources: &mut Sources) -> Vec<Arc<Key>> {
     if file.keys.is_empty() {
-        let everyone = file::Key { mcp: file.mcp.keys().cloned().collect(), ..Default::default() };
+        let everyone = file::Key { mcp: file.mcp.keys().cloned().collect(), conversations: true, ..Default::default() };
         return vec![Arc::new(key("anonymous", &everyone, None, delegation.clone()))];
     }
     let mut keys: Vec<Arc<Key>> = Vec::new();
@@ -135,6 +136,7 @@ fn key(name: &str, section: &file::Key, digest: Option<SecretDigest>, delegation
         models: section.models.as_deref().map(Patterns::new),
         agents: section.agents.as_deref().map(Patterns::new),
         mcp: section.mcp.clone(),
+        conversations: section.conversations,
         requests_per_minute: section.requests_per_minute,
         tokens_per_minute: section.tokens_per_minute,
         budget: section.budget,

@@ -89,12 +89,25 @@ impl Job {
         ))
     }
 
+    /// For a request that names a conversation. Sublet never gave out that id, so it cannot tell whose it is.
+    pub fn require_conversations(&self) -> Result<(), Refusal> {
+        if self.caller.key.conversations {
+            return Ok(());
+        }
+        let message = "This key may not use `conversation`, since keys share the provider's account and the id could \
+                       be another's. Use `previous_response_id`, or have `conversations = true` set on the key.";
+        Err(Refusal::new(StatusCode::FORBIDDEN, "conversation_not_allowed", message))
+    }
+
     /// Settles who answers, and what follows from that for the ledger and the client's key.
     fn prepare(&mut self, request: &Request) -> Result<Prepared, Refusal> {
         let speaker = Speaker::of(request, &self.gateway.config, &self.caller.key)?;
         self.tab.streams = request.stream;
         self.passport.addressed = speaker.addressed(&self.gateway.config).cloned();
         self.passport.check_own_key()?;
+        if request.names_conversation() {
+            self.require_conversations()?;
+        }
         if let Some(field) = request.detached_by.filter(|_| self.tab.has_budget()) {
             return Err(Refusal::invalid_field(
                 field,

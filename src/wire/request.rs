@@ -285,6 +285,12 @@ impl Request {
         self.each_field().any(|(name, value)| matches!(&*name, "prompt" | "conversation") && !value.is_null())
     }
 
+    /// Whether it names a conversation that the provider keeps. Some servers ignore the case of a field's name.
+    pub fn names_conversation(&self) -> bool {
+        self.api.kind() == Api::Responses
+            && self.each_field().any(|(name, value)| name.eq_ignore_ascii_case("conversation") && !value.is_null())
+    }
+
     /// The ids of an assistant message's calls, or of the call that a tool message answers.
     pub fn calls_of(&self, index: usize) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
         self.call_ids[self.messages[index].calls.clone()].iter().map(|id| self.json(id).string().unwrap_or_default())

@@ -121,7 +121,7 @@ fn a_budget_refuses_a_model_without_a_price() {
 #[test]
 fn history_that_the_provider_keeps_is_reserved_for() {
     let provider = Provider::saying("hello");
-    let mut gateway = Route::RESPONSES[0].serve(&provider, &budget(1.0));
+    let mut gateway = Route::RESPONSES[0].serve(&provider, &format!("keys.red.conversations = true\n{}", budget(1.0)));
     let red = gateway.key(RED_SECRET);
     let next = bounded("more").set("previous_response_id", red.ask(bounded("hi")).id);
     assert_eq!(red.ask(&next).text, "hello");

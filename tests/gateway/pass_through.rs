@@ -185,6 +185,18 @@ fn counting_and_compacting_take_only_the_keys_own_response_ids() {
 }
 
 #[test]
+fn counting_and_compacting_take_a_conversation_only_from_a_key_that_opts_in() {
+    let provider = answering("{}");
+    let gateway = Route::RESPONSES[0].serve(&provider, &format!("{KEYS}keys.red.conversations = true"));
+    let body = json!({"model": MAIN, "conversation": {"id": "conv_1"}});
+    for path in ["/responses/input_tokens", "/responses/compact"] {
+        assert_refused(&gateway.key(BLUE_SECRET).post(path, &body).send(), 403, "conversation_not_allowed");
+        assert_eq!(gateway.key(RED_SECRET).post(path, &body).send().status, 200);
+    }
+    assert_eq!(provider.calls().len(), 2);
+}
+
+#[test]
 fn stored_objects_are_out_of_reach_on_a_shared_account() {
     let provider = answering("{}");
     for gateway in [

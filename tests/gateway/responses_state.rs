@@ -330,3 +330,18 @@ fn a_fallbacks_reply_goes_back_to_the_model_without_what_only_its_own_provider_k
         }
     }
 }
+
+#[test]
+fn with_keys_a_conversation_is_only_for_a_key_that_opts_in() {
+    let provider = Provider::saying("hello");
+    let gateway = Route::RESPONSES[0].serve(&provider, &format!("{KEYS}keys.red.conversations = true"));
+    for (field, id) in [("conversation", json!("conv_1")), ("Conversation", json!({"id": "conv_1"}))] {
+        let refused = gateway.key(BLUE_SECRET).try_ask(ask("hi").set(field, id));
+        assert_eq!((refused.status(), refused.error["code"].str()), (403, "conversation_not_allowed"));
+    }
+    assert!(provider.calls().is_empty());
+    let unnamed = json!({"model": MAIN, "input": "hi", "conversation": null});
+    assert_eq!(gateway.key(BLUE_SECRET).post("/responses", unnamed).send().status, 200);
+    gateway.key(RED_SECRET).ask(ask("hi").set("conversation", "conv_1"));
+    Route::RESPONSES[0].serve(&provider, "").ask(ask("hi").set("conversation", "conv_1"));
+}

@@ -26,6 +26,9 @@ pub async fn pass(
     let user = request.user.as_deref().map(Into::into);
     let mut job = visit.into_job(user, request.size.likely_tokens(), headers).await?;
     super::check(&job, endpoint.path, endpoint.writes_text)?;
+    if request.names_conversation {
+        job.require_conversations()?;
+    }
     if let Some(id) = &mut request.previous_reply {
         (*id, _) = job.continued(id)?;
     }

@@ -25,6 +25,7 @@ pub struct Scanned {
     /// How many results it asks for.
     pub choices: i64,
     pub previous_reply: Option<String>,
+    pub names_conversation: bool,
     /// The provider holds more of the prompt.
     pub has_unseen_history: bool,
 }
@@ -63,6 +64,7 @@ impl Scanned {
                 .filter(|limit| *limit >= 0)
                 .map(|limit| limit.min(u32::MAX.into())),
             choices: each.saturating_mul(prompts).min(MAX_CHOICES),
+            names_conversation: conversation.is_some() && endpoint.path.starts_with("responses/"),
             has_unseen_history: previous_reply.is_some() || conversation.is_some(),
             previous_reply: short("previous_response_id", previous_reply)?,
             model: short("model", model)?,
