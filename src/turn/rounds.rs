@@ -152,6 +152,9 @@ impl<'a> Turn<'a> {
             let may_retreat = self.last.is_none() && !has_shown && self.restored.continuation.is_none();
             let finish = match outcome.end {
                 Ok(finish) => finish,
+                Err(failure) if may_retreat && self.has_lost_its_record(&failure) => {
+                    return Err(self.cannot_continue(failure));
+                }
                 Err(failure) if may_retreat => {
                     self.give_way(failure, outcome.form, &outcome.model)?;
                     continue;
@@ -262,6 +265,31 @@ impl<'a> Turn<'a> {
         };
         let outcome = job.gateway.upstream.call(&ask, &mut self.execution, &mut watcher).await;
         (outcome, watcher.has_shown())
+    }
+
+    /// Without its record, a reply's id leads to its first round, whose call to Sublet's tool has no result.
+    fn has_lost_its_record(&self, failure: &Failure) -> bool {
+        failure.is_refusal()
+            && self.request.previous_reply.as_ref().is_some_and(|id| self.job.tenant.unseal(id).is_some())
+            && (failure.mentions(&["no tool output found"])
+                || failure.mentions(&["no tool call found"]) && self.answers_lent_call())
+    }
+
+    fn answers_lent_call(&self) -> bool {
+        let mut ids = (0..self.request.messages.len()).flat_map(|index| self.request.calls_of(index));
+        ids.any(|id| self.thread.scope().minted_for(&id).is_some())
+    }
+
+    fn cannot_continue(&self, failure: Failure) -> Failure {
+        let mut message = "`previous_response_id` names a response that Sublet can no longer continue, since its \
+                           hidden rounds have expired. Send the whole conversation instead."
+            .to_owned();
+        let has_tools = !self.request.tool_names.is_empty() || !self.request.call_ids.is_empty();
+        if has_tools && !self.answers_lent_call() {
+            message += &format!(" Or else `input` lacks the result of one of its calls: {}", failure.refusal);
+        }
+        let refusal = Refusal::new(StatusCode::BAD_REQUEST, "previous_response_not_found", message);
+        Failure { refusal, body: None, ..failure }
     }
 
     /// Sets the first round up again with less of Sublet's in it, if that could help.

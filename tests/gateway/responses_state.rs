@@ -345,3 +345,25 @@ fn with_keys_a_conversation_is_only_for_a_key_that_opts_in() {
     gateway.key(RED_SECRET).ask(ask("hi").set("conversation", "conv_1"));
     Route::RESPONSES[0].serve(&provider, "").ask(ask("hi").set("conversation", "conv_1"));
 }
+
+#[test]
+fn a_delegated_reply_whose_record_is_gone_is_not_found() {
+    const REFUSAL: &str = "No tool output found for function call call_1.";
+    for (route, files) in Route::RESPONSES.into_iter().zip([0, 1]) {
+        let provider = Provider::new(delegating(delegate(["look"]), reader(files)));
+        let provider = provider.tolerate("without a result").tolerate("no open call");
+        let mut gateway = route.serve(&provider, "");
+        let first = gateway.ask(ask("go").tools(["read"]));
+        gateway.stop();
+        gateway.database().execute("DELETE FROM records", []).unwrap();
+        gateway.restart();
+        provider.script(always(fail(400, REFUSAL)));
+        for tools in [vec![], vec!["read"]] {
+            let may_be_its_own = !tools.is_empty() && first.calls.is_empty();
+            let refused = gateway.try_ask(after(&first).user("and?").tools(tools));
+            assert_eq!((refused.status(), refused.error["code"].str()), (400, "previous_response_not_found"));
+            assert_eq!(refused.error_message().contains(REFUSAL), may_be_its_own);
+        }
+        assert_eq!(gateway.try_ask("hi").error_message(), REFUSAL);
+    }
+}
