@@ -87,7 +87,11 @@ impl Scope {
     /// The key of a reply that comes back as a reference to this item. `None` if it has a minted id to be known by.
     pub fn referenced(&self, item: &str, reply: &Message) -> Option<Key> {
         let Message::Assistant(answer) = reply else { return None };
-        answer.calls.iter().all(|call| self.minted_for(&call.id).is_none()).then(|| self.key("item", item.as_bytes()))
+        answer.calls.iter().all(|call| self.minted_for(&call.id).is_none()).then(|| self.item(item))
+    }
+
+    pub fn item(&self, id: &str) -> Key {
+        self.key("item", id.as_bytes())
     }
 
     /// The same for every request of a conversation, as long as it keeps its first message from the user.

@@ -35,7 +35,7 @@ pub struct Thread<'a> {
     /// The digest of the first `folded` messages. Most requests never need more than the first exchange's.
     fold: Option<Fold>,
     folded: usize,
-    /// The first reply's key, which marks the conversation in the filter.
+    /// Marks the conversation in the filter: the first reply's key, or the last reference's, which outlasts trimming.
     hint: Option<Key>,
     loaded: Mutex<HashMap<Key, Arc<Record>>>,
     /// The newest record in the conversation.
@@ -77,7 +77,12 @@ impl<'a> Thread<'a> {
         if let Some(first) = replies().next() {
             let (scope, hint) = (self.scope(), self.key_through(first));
             let is_minted = |index| request.calls_of(index).any(|id| scope.minted_for(&id).is_some());
-            if self.threads.may_have(hint.number()) || replies().any(is_minted) {
+            let references = replies().filter_map(|index| request.api.reference(request, &request.messages[index]));
+            let mut referenced = references.map(|id| scope.item(&id));
+            if self.threads.may_have(hint.number())
+                || replies().any(is_minted)
+                || request.has_references && referenced.any(|key| self.threads.may_have(key.number()))
+            {
                 wanted.extend(replies().map(|index| (Some(index), self.key_through(index), !is_minted(index))));
             }
         }
@@ -106,6 +111,7 @@ impl<'a> Thread<'a> {
             if seen.role == Role::Assistant {
                 if let Some(key) = request.api.reference(request, seen).and_then(|id| scope.referenced(&id, &message)) {
                     fold.restart(key);
+                    self.hint = Some(key);
                 }
                 self.hint.get_or_insert_with(|| fold.key());
             }
@@ -221,7 +227,7 @@ impl<'a> Thread<'a> {
         let (key, body) = (fold.key(), body_of(&record));
         let mut all = vec![(key, self.hint.unwrap_or(key).number(), record.exclusive, body.clone())];
         let referenced = referenced_by.and_then(|id| self.scope().referenced(id, shown));
-        all.extend(referenced.map(|key| (key, self.hint.unwrap_or(key).number(), false, body.clone())));
+        all.extend(referenced.map(|key| (key, key.number(), false, body.clone())));
         all.extend(continued_by.map(|id| (self.scope().key("continued", id.as_bytes()), 0, false, body)));
         all.extend(pieces.bodies.into_iter().map(|(key, body)| (key, 0, false, body)));
         let new = |(key, hint, exclusive, body)| NewRecord { hint, exclusive, ..self.owned(key, body) };

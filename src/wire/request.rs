@@ -97,6 +97,8 @@ pub struct Request {
     pub offers_hosted_tool: bool,
     /// Its messages hold what a tool at the provider did.
     pub has_hosted_items: bool,
+    /// Some of its messages are references to what the provider has stored.
+    pub has_references: bool,
     /// What `\u` escapes add to the fields beside the messages.
     escape_overhead: usize,
 }
@@ -135,6 +137,7 @@ impl Request {
             previous_reply: None,
             offers_hosted_tool: false,
             has_hosted_items: false,
+            has_references: false,
             escape_overhead: 0,
         };
         let mut cursor = Cursor::new(body)?;

@@ -367,3 +367,22 @@ fn a_delegated_reply_whose_record_is_gone_is_not_found() {
         assert_eq!(gateway.try_ask("hi").error_message(), REFUSAL);
     }
 }
+
+#[test]
+fn a_reference_is_recognised_after_the_turns_before_it_are_dropped() {
+    for dropped in [2, 4] {
+        let provider = Provider::new(|call| match (call.is_main(), call.asked()) {
+            (false, _) => say("The report."),
+            (true, "write") => channel(),
+            (true, _) => say("ok"),
+        });
+        let (gateway, mut chat) = (Route::RESPONSES[0].serve(&provider, ""), Ask::default());
+        for question in ["hello", "hello again", "write"] {
+            let answer = gateway.ask(&*chat.say(question));
+            chat = chat.after(&by_reference(answer));
+        }
+        chat.history.drain(..dropped);
+        gateway.ask(chat.user("thanks"));
+        assert!(provider.last().mentions("The report.") && !provider.last().mentions("no longer available"));
+    }
+}

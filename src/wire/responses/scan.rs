@@ -118,6 +118,7 @@ impl<'a> History<'a> {
     /// The reference's own id holds the call's place until its result shows the `call_id` as a string of its own.
     fn note_reference(&mut self, request: &mut Request, item: &Item<'a>) {
         const MOST_CALLS: usize = 1024;
+        request.has_references = true;
         if let Some((_, call_id)) = marks::referenced_call(item).filter(|_| self.referenced_calls.len() < MOST_CALLS) {
             self.referenced_calls.push((call_id, request.call_ids.len()));
             request.call_ids.push(request.span_of(item.id.bytes()));
