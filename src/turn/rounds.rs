@@ -229,9 +229,9 @@ impl<'a> Turn<'a> {
         let (job, agent, allowed) = (self.job, self.cast.agent.as_deref(), self.allowed());
         let settings = &job.caller.key.delegation;
         let limits = agent.map(|agent| settings.limits(agent, &LimitChanges::NONE));
-        let previous_reply = match &self.restored.continuation {
-            Some(continuation) => continuation.reply.as_deref(),
-            None => self.cast.previous_reply.as_deref(),
+        let (previous_reply, previous_calls) = match &self.restored.continuation {
+            Some(continuation) => (continuation.reply.as_deref(), &continuation.answer.calls[..]),
+            None => (self.cast.previous_reply.as_deref(), &[][..]),
         };
         let standing = if self.is_first_round() { Standing::FirstRound } else { Standing::LaterRound };
         // `none` would overrule a client that demands a call, so Sublet's tools leave the list instead.
@@ -250,6 +250,7 @@ impl<'a> Turn<'a> {
                 params: agent.map(|agent| &agent.params),
                 schema: agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| &schema.json),
                 previous_reply,
+                previous_calls,
                 ..Prompt::default()
             },
             model: &self.model,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-use super::message::{Message, Size, Tool};
+use super::message::{Call, Message, Size, Tool};
 use super::request::{Request, Role};
 use crate::config::{Effort, Flavor};
 
@@ -60,6 +60,8 @@ pub struct Prompt<'a> {
     pub cache_key: &'a str,
     /// The provider's id of the reply that this continues, in place of the client's id for it.
     pub previous_reply: Option<&'a str>,
+    /// That reply's calls, which `entries` may answer.
+    pub previous_calls: &'a [Call],
 }
 
 impl Prompt<'_> {

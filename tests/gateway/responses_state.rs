@@ -386,3 +386,20 @@ fn a_reference_is_recognised_after_the_turns_before_it_are_dropped() {
         assert!(provider.last().mentions("The report.") && !provider.last().mentions("no longer available"));
     }
 }
+
+#[test]
+fn a_custom_tools_result_keeps_its_type_while_it_waits_in_a_chain() {
+    let provider = Provider::new(delegating(delegate(["look"]).and_call("patch", "diff"), reader(2)));
+    let gateway = Route::RESPONSES[0].serve(&provider, "");
+    let tools = json!([{"type": "custom", "name": "patch"}, {"type": "function", "name": "read"}]);
+    let mut answer = gateway.ask(ask("go").set("tools", tools.clone()));
+    for _ in 0..2 {
+        let results = answer.calls.iter().map(|call| Entry::Result(call.clone(), "done".into()));
+        let next = results.fold(Ask::default(), Ask::then).set("previous_response_id", &*answer.id);
+        answer = gateway.ask(next.set("tools", tools.clone()));
+    }
+    assert_eq!(answer.text, "final");
+    let call = provider.last();
+    let types: Vec<_> = call.body["input"].list().iter().map(|item| item["type"].str()).collect();
+    assert_eq!(types, ["function_call_output", "custom_tool_call_output"]);
+}

@@ -47,7 +47,7 @@ fn splice(prompt: &Prompt, base: &Request, model: &Model) -> Result<Rope, Refusa
         };
     }
     if !keeps_input {
-        Input::new(model, is_stored, out.key("input")).spliced(prompt.entries, base)?;
+        Input::new(model, is_stored, out.key("input")).spliced(prompt, base)?;
     }
     if !prompt.tools.is_empty() {
         out.key("tools").raw("[");

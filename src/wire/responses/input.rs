@@ -45,7 +45,9 @@ impl<'a> Input<'a> {
     }
 
     /// Writes a Responses client's items as they came, and Sublet's between them.
-    pub fn spliced(mut self, entries: &[Entry], base: &Request) -> Result<(), Refusal> {
+    pub fn spliced(mut self, prompt: &Prompt, base: &Request) -> Result<(), Refusal> {
+        let entries = prompt.entries;
+        self.note_custom(prompt.previous_calls);
         if entries.iter().any(|entry| matches!(entry, Entry::Own(Message::Result { .. }))) {
             let is_custom = |seen: &Seen| base.json(&seen.span).get("type").is(CallShape::CUSTOM.result);
             let results =
@@ -77,6 +79,11 @@ impl<'a> Input<'a> {
         }
         self.out.raw("]");
         Ok(())
+    }
+
+    fn note_custom(&mut self, calls: &[Call]) {
+        let custom = calls.iter().filter(|call| call.kind == ToolKind::Custom);
+        self.custom_calls.extend(custom.map(|call| call.id.clone()));
     }
 
     fn client_run(&mut self, base: &Request, run: Range<usize>) {
@@ -134,9 +141,8 @@ impl<'a> Input<'a> {
                 return Err("content.prompt_cache_breakpoint");
             }
             Message::Assistant(answer) => {
-                let custom = answer.calls.iter().filter(|call| call.kind == ToolKind::Custom);
-                self.custom_calls.extend(custom.map(|call| call.id.clone()));
-                return native::replay(answer, self.model, self.is_stored, out);
+                self.note_custom(&answer.calls);
+                return native::replay(answer, self.model, self.is_stored, self.out);
             }
         }
         out.raw("}");
