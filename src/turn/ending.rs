@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use http::StatusCode;
+
 use super::Job;
 use super::outlet::Outlet;
 use super::rounds::Turn;
@@ -94,6 +96,24 @@ pub fn end_by(execution: Execution, finish: &Finish) {
 }
 
 impl Turn<'_> {
+    /// Holds a named agent's whole answer to its schema. The client gets the text as it is, so a code fence is a miss.
+    pub fn check_output(&self, answer: &Answer, finish: &Finish) -> Result<(), Refusal> {
+        let Some(schema) = self.cast.agent.as_ref().and_then(|agent| agent.output_schema.as_ref()) else {
+            return Ok(());
+        };
+        let is_answer = *finish == Finish::Stop && answer.calls.is_empty() && answer.refusal.is_empty();
+        if !is_answer || self.request.sets_format() || self.request.detached_by.is_some() {
+            return Ok(());
+        }
+        let value = serde_json::from_str(&answer.text.decode()).map_err(|error| format!("it is not JSON: {error}"));
+        value.and_then(|value| schema.check(&value)).map_err(|problem| {
+            // The problem can quote names that the model wrote, which no judge has read.
+            let detail = if self.outlet.lock().reply.is_guarded() { ".".into() } else { format!(": {problem}") };
+            let message = format!("The agent's answer does not fit its schema{detail}");
+            Refusal::new(StatusCode::BAD_GATEWAY, "invalid_output", message)
+        })
+    }
+
     pub async fn pass_guardrails(&mut self, finish: Finish) -> Result<Finish, Refusal> {
         self.ensure_crew();
         let Some(crew) = &self.crew else { return Ok(finish) };

@@ -173,6 +173,7 @@ impl<'a> Turn<'a> {
                     let tokens = self.injection.tools.iter().map(|tool| tool.size().likely_tokens()).sum();
                     self.execution.note_unused_tool(tokens, &outcome.usage);
                 }
+                self.check_output(&answer, &finish)?;
                 return Ok(finish);
             }
             if self.allowed() == Allowed::None {

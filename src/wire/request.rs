@@ -251,11 +251,19 @@ impl Request {
 
     /// Its tools and the format of its answer, as they are written.
     pub fn schemas(&self) -> [&[u8]; 2] {
-        let format = match self.api.kind() {
+        [self.field("tools").bytes(), self.format().bytes()]
+    }
+
+    /// Whether it says what form the answer takes, if only plain text.
+    pub fn sets_format(&self) -> bool {
+        self.json_output.is_some() || !self.format().is_null()
+    }
+
+    fn format(&self) -> Json<'_> {
+        match self.api.kind() {
             Api::Responses => self.field("text").get("format"),
             _ => self.field("response_format"),
-        };
-        [self.field("tools").bytes(), format.bytes()]
+        }
     }
 
     /// Whether the provider keeps the reply, so that a later request can continue it or refer to it.

@@ -119,3 +119,39 @@ fn a_command_and_its_question_can_be_in_different_parts() {
     send(json!([text("What does this do?"), text("/agent analyst")]));
     assert_eq!(provider.last().model, MAIN);
 }
+
+const COUNTER: &str = "[agents.counter]
+    description = 'Counts.'
+    output_schema = { type = 'object', required = ['n'], properties.n.type = 'integer' }";
+
+#[test]
+fn an_answer_that_does_not_fit_the_agents_schema_is_an_error_and_is_charged() {
+    for route in Route::ALL {
+        let provider = Provider::new(|call| say(call.asked()));
+        let gateway = route.serve(&provider, COUNTER);
+        let fitting = format!(r#"{{"n": 1, "note": "{}"}}"#, filler("long", 200));
+        assert_eq!(gateway.ask(ask(&fitting).model("agent/counter")).text, fitting);
+        for text in [r#"{"n":"one"}"#, "One.", "```json\n{\"n\":1}\n```"] {
+            let answer = gateway.try_ask(ask(text).model("agent/counter"));
+            assert!(answer.response.text().contains("invalid_output"), "{:?}", answer.response);
+            assert_eq!((answer.status(), answer.finish.as_str()), (if route.stream { 200 } else { 502 }, ""));
+            assert_eq!(answer.header("x-should-retry"), "");
+        }
+        gateway.assert_charged(provider.bill());
+    }
+}
+
+#[test]
+fn the_schema_binds_only_a_whole_answer_in_the_agents_own_format() {
+    let provider = Provider::new(|call| match call.asked() {
+        "call" => call_tool("read", json!({"path": "a"})),
+        "long" => say("{").finish("length"),
+        _ => say("{}"),
+    });
+    let (gateway, counter) = (Gateway::serve(&provider, COUNTER), |text| ask(text).model("agent/counter"));
+    assert_eq!(gateway.ask(counter("call").tools(["read"])).finish, "tool_calls");
+    assert_eq!(gateway.ask(counter("long")).finish, "length");
+    for kind in ["json_object", "text"] {
+        assert_eq!(gateway.ask(counter("hi").set("response_format", json!({"type": kind}))).text, "{}");
+    }
+}
