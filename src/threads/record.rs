@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
 use crate::store::{Id, Millis, Nanos, RecordKey, Tokens};
-use crate::wire::{Answer, Call, Message, Tool};
+use crate::wire::{Answer, Call, Message, Request, Seen, Tool};
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -62,6 +62,12 @@ impl Record {
             Message::Assistant(answer) => Some(answer),
             _ => None,
         })
+    }
+
+    /// What the client has joined to the end of its reply. Calls would have had their results in between.
+    pub fn sequel(&self, request: &Request, reply: &Seen) -> Option<Message> {
+        let has_ended = self.paused.is_none() && self.last_answer()?.calls.is_empty();
+        (request.has_references && has_ended).then(|| request.api.after_reference(request, reply))?
     }
 
     /// Drawn at first use. Minted ids are made from it, so it must not be guessable.

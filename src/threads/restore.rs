@@ -299,6 +299,10 @@ impl Layout<'_> {
             let edited = edited.clone().filter(|_| Some(place) == last_round);
             history.add(edited.map_or_else(|| message.clone(), Message::Assistant));
         }
+        let request = self.thread.request();
+        if let Some(sequel) = record.sequel(request, &request.messages[index]) {
+            history.add(sequel);
+        }
     }
 
     fn plain_reply(&mut self, index: usize) {

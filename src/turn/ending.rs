@@ -217,7 +217,8 @@ impl Turn<'_> {
         let Some(open) = self.request.api.open_reply(self.request).filter(|_| !resumes) else { return };
         match &self.restored.ends_in {
             Some(earlier) => {
-                record.messages.splice(..0, earlier.messages.iter().cloned());
+                let sequel = self.request.messages.last().and_then(|last| earlier.sequel(self.request, last));
+                record.messages.splice(..0, earlier.messages.iter().cloned().chain(sequel));
                 record.reopens = earlier.reopens;
             }
             None => record.messages.insert(0, open),

@@ -68,6 +68,11 @@ pub trait ClientApi: Sync {
         None
     }
 
+    /// The text and calls that follow the item that `reference` names, exactly as they came.
+    fn after_reference(&self, _request: &Request, _seen: &Seen) -> Option<Message> {
+        None
+    }
+
     fn writer(&self, request: &Request, opening: Opening) -> Box<dyn Writer>;
 }
 

@@ -403,3 +403,17 @@ fn a_custom_tools_result_keeps_its_type_while_it_waits_in_a_chain() {
     let types: Vec<_> = call.body["input"].list().iter().map(|item| item["type"].str()).collect();
     assert_eq!(types, ["function_call_output", "custom_tool_call_output"]);
 }
+
+#[test]
+fn what_follows_a_referenced_reply_is_kept() {
+    for next in [call_tool("read", json!({"path": "own"})), delegate(["look"])] {
+        let provider = Provider::new(delegating(channel(), always(say("The report."))));
+        let (gateway, chat) = (Route::RESPONSES[0].serve(&provider, ""), ask("go").tools(["read"]));
+        let mut chat = chat.clone().after(&by_reference(gateway.ask(&chat))).assistant("DRAFT");
+        provider.script(delegating(next, reader(1)));
+        assert_eq!(gateway.turn(&mut chat, read_file).text, "final");
+        for call in &provider.to(MAIN)[1..] {
+            assert_eq!(call.text().matches("The report.DRAFT").count(), 1, "{}", call.text());
+        }
+    }
+}

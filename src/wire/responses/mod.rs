@@ -59,6 +59,15 @@ impl ClientApi for Responses {
         request.messages.last().filter(|seen| seen.role == Role::Assistant).map(|seen| scan::verbatim(request, seen))
     }
 
+    fn after_reference(&self, request: &Request, seen: &Seen) -> Option<Message> {
+        let id = self.reference(request, seen)?;
+        let items: Vec<_> = item::each(&request.body[seen.span.clone()]).collect();
+        let rest = &items[items.iter().rposition(|item| item.id.is(&id))? + 1..];
+        let span = request.span_of(rest.first()?.json.bytes()).start..seen.span.end;
+        let says_more = rest.iter().any(|item| matches!(item.kind(), Kind::Message(_) | Kind::Call(_)));
+        says_more.then(|| scan::verbatim(request, &Seen { span, ..Seen::default() }))
+    }
+
     fn writer(&self, request: &Request, opening: Opening) -> Box<dyn Writer> {
         Box::new(writer::ResponseWriter::new(request, opening))
     }
