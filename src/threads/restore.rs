@@ -7,7 +7,7 @@ use super::history::History;
 use super::record::*;
 use super::thread::{Found, Thread};
 use crate::store;
-use crate::wire::{Answer, Entry, Message, Part, Request, Role, Size, Text, ToolKind};
+use crate::wire::{Answer, Entry, Message, Part, Request, Role, Size, Text};
 
 /// How much of each end of a set-aside document the main model still reads.
 const EXCERPT_CHARS: usize = 240;
@@ -201,8 +201,8 @@ fn edited_round(record: &Record, parts: impl Iterator<Item = usize>, request: &R
     let mut edited = None;
     for index in parts.filter(|index| request.calls_of(*index).any(|id| round.calls.iter().any(|own| own.id == id))) {
         let Message::Assistant(sent) = request.message(index) else { continue };
-        // A reference has no name, and a built-in tool's call no arguments.
-        for call in sent.calls.iter().filter(|call| !call.name.is_empty() && call.kind != ToolKind::Other) {
+        // What cannot be read is empty, as in a reference or a built-in tool's call, and is no edit.
+        for call in sent.calls.iter().filter(|call| !call.name.is_empty() && !call.arguments.is_empty()) {
             let Some(place) = round.calls.iter().position(|own| own.id == call.id && own.kind == call.kind) else {
                 continue;
             };

@@ -201,3 +201,14 @@ fn a_call_that_is_only_reformatted_or_redacted_goes_back_as_the_model_wrote_it()
     }
     assert_eq!(resent(Route::CHAT[0], guarded, "[redacted]", "b").json()["path"], "b");
 }
+
+#[test]
+fn arguments_that_come_back_as_an_object_are_read_and_unreadable_ones_are_no_edit() {
+    let written = r#"{"path":"a1234","n":1}"#;
+    let edited = r#"{"path":"b"}"#;
+    for route in [Route::CHAT[0], Route::RESPONSES[0]] {
+        for (sent, read) in [(written, written), (edited, edited), ("null", written), ("[1]", written)] {
+            assert_eq!(resent(route, "", &json!(written).to_string(), sent).arguments, read);
+        }
+    }
+}
