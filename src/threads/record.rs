@@ -13,7 +13,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     pub written_at: Millis,
@@ -28,6 +28,9 @@ pub struct Record {
     /// The first message repeats the round that was paused, in case the client has trimmed that round's reply away.
     #[serde(skip_serializing_if = "is_default")]
     pub reopens: bool,
+    /// The reply comes back joined to that of `previous`, whose messages go first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub joins: bool,
     /// The calls that a guardrail changed, as the client got them. Sending these back is no edit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub redacted: Vec<Call>,

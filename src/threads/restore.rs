@@ -79,7 +79,11 @@ impl Thread<'_> {
         self.lay_out(&[], None, Vec::new(), view).restored
     }
 
-    async fn restore_from(&mut self, mut found: Vec<Found>, view: &View<'_>) -> Result<Restored, store::Error> {
+    async fn restore_from(&mut self, parts: Vec<Found>, view: &View<'_>) -> Result<Restored, store::Error> {
+        let mut found = Vec::with_capacity(parts.len());
+        for part in parts {
+            found.extend(self.with_joined_replies(part).await);
+        }
         let link = |found: &Found| Link { key: found.key, nonce: found.record.nonce };
         let mut paused_round = None;
         if let Some(paused) = found.last().and_then(|last| last.record.paused.as_ref()) {
@@ -103,6 +107,24 @@ impl Thread<'_> {
             restored.waiting = Some(Box::new(Waiting { answer, paused, results, notes, interrupted }));
         }
         Ok(restored)
+    }
+
+    /// Makes one record stand for replies that came back as one message. `None` if any of theirs is gone.
+    async fn with_joined_replies(&self, found: Found) -> Option<Found> {
+        if !found.record.joins || found.index.is_none() {
+            return Some(found);
+        }
+        let mut newest_first = vec![found.record.messages.clone()];
+        let gather = |record: &Record| {
+            newest_first.push(record.messages.clone());
+            (!record.joins).then_some((record.previous, record.reopens))
+        };
+        let (previous, reopens) = self.search(found.record.previous, gather).await?;
+        let messages = newest_first.into_iter().rev().flatten().collect();
+        Some(Found {
+            record: Arc::new(Record { previous, reopens, messages, ..Record::clone(&found.record) }),
+            ..found
+        })
     }
 
     /// How to go on from a reply, with all that is undelivered.

@@ -163,7 +163,7 @@ impl Turn<'_> {
             };
         let hides = self.record.messages.len() > 1
             || self.record.paused.is_some()
-            || self.restored.ends_in.is_some() && self.request.api.kind() == Api::Responses
+            || self.restored.ends_in.is_some() && self.request.is_stored()
             // One provider cannot resolve a reference to another's item.
             || self.has_changed_provider() && self.request.is_stored()
             || may_lose_them && self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
@@ -218,8 +218,8 @@ impl Turn<'_> {
         match &self.restored.ends_in {
             Some(earlier) => {
                 let sequel = self.request.messages.last().and_then(|last| earlier.sequel(self.request, last));
-                record.messages.splice(..0, earlier.messages.iter().cloned().chain(sequel));
-                record.reopens = earlier.reopens;
+                record.messages.splice(..0, sequel);
+                record.joins = true;
             }
             None => record.messages.insert(0, open),
         }

@@ -417,3 +417,36 @@ fn what_follows_a_referenced_reply_is_kept() {
         }
     }
 }
+
+#[test]
+fn lent_calls_stay_hidden_when_replies_are_joined_to_the_one_that_closed_them() {
+    let provider = delegating_once(reader(1));
+    let (mut gateway, mut chat) = (Route::RESPONSES[0].serve(&provider, ""), ask("go").tools(["read"]));
+    gateway.step(&mut chat, read_file);
+    for _ in 0..3 {
+        chat = chat.clone().after(&by_reference(gateway.ask(&chat)));
+    }
+    gateway.restart();
+    gateway.ask(chat.user("and?"));
+    let call = provider.last();
+    assert_eq!(call.roles(), ["user", "assistant", "tool", "assistant", "user"]);
+    assert_eq!(call.messages[3].text, "final".repeat(3));
+}
+
+#[test]
+fn joined_replies_are_stored_once_and_only_if_they_can_be_found_again() {
+    let provider = Provider::new(delegating(channel().reasoning(""), always(say("The report."))));
+    let (gateway, mut chat) = (Route::RESPONSES[0].serve(&provider, ""), ask("go"));
+    let first = gateway.ask(&chat);
+    provider.script(always(say(filler("more", 500))));
+    let mut sizes = vec![stored_bytes(&gateway)];
+    gateway.ask(chat.clone().after(&first).set("store", false));
+    assert_eq!(stored_bytes(&gateway), sizes[0]);
+    chat = chat.after(&by_reference(first));
+    for _ in 0..6 {
+        chat = chat.clone().after(&by_reference(gateway.ask(&chat)));
+        sizes.push(stored_bytes(&gateway));
+    }
+    assert!(sizes[6] - sizes[5] < (sizes[1] - sizes[0]) * 6 / 5, "{sizes:?}");
+    assert!(provider.last().mentions(&format!("The report.{}", filler("more", 500).repeat(5))));
+}
