@@ -295,7 +295,7 @@ struct Since {
 impl Layout<'_> {
     fn adopt(&mut self, record: &Record) {
         self.restored.spent = record.spent;
-        self.restored.has_thread = true;
+        self.restored.has_thread |= !record.is_marker();
         self.restored.has_delegated |= record.has_delegated;
         self.restored.exclusive |= record.exclusive;
         self.since = Since { is_paused: record.paused.is_some(), ..Since::default() };
@@ -303,6 +303,7 @@ impl Layout<'_> {
 
     fn continue_from(&mut self, record: &Record, continuation: Continuation) {
         self.adopt(record);
+        self.restored.has_thread = true;
         let continuation = self.restored.continuation.insert(continuation);
         self.restored.history.await_results(continuation.answer.clone());
         continuation.undelivered.iter().for_each(|message| self.restored.history.add(message.clone()));

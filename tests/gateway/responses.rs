@@ -1,5 +1,6 @@
 //! A Responses client on a provider that speaks Responses.
 
+use crate::lending::stored_bytes;
 use crate::support::*;
 
 fn types(items: &[Value]) -> Vec<&str> {
@@ -271,4 +272,29 @@ fn conversations_that_differ_only_in_their_compacted_history_keep_their_own_thre
     });
     gateway.ask(first.user("and?"));
     assert_eq!(provider.last().results("result"), ["first"]);
+}
+
+#[test]
+fn only_a_tool_that_the_provider_runs_on_private_data_makes_a_plain_reply_wait_for_the_store() {
+    let provider = Provider::saying("hello").tolerate("unknown type");
+    let gateway = Route::RESPONSES[0].serve(&provider, "");
+    for (tool, is_stored) in [
+        (json!({"type": "computer_use_preview", "environment": "browser"}), false),
+        (json!({"type": "shell"}), false),
+        (json!({"type": "shell", "environment": {"type": "local"}}), false),
+        (json!({"type": "shell", "environment": {"type": "container_auto"}}), true),
+    ] {
+        gateway.ask(ask("hi").set("tools", json!([tool])));
+        assert_eq!(stored_bytes(&gateway) > 0, is_stored, "{tool}");
+    }
+}
+
+#[test]
+fn a_refused_request_to_which_nothing_was_added_is_not_sent_again() {
+    let provider = Provider::saying("hello").tolerate("unknown type");
+    let gateway = Route::RESPONSES[0].serve(&provider, "delegation.enabled = false");
+    let mut chat = ask("hi").set("tools", json!([{"type": "file_search"}]));
+    gateway.step(&mut chat, read_file);
+    provider.script(always(fail(400, "No.")));
+    assert_eq!((gateway.try_ask(chat.user("and?")).status(), provider.calls().len()), (400, 2));
 }

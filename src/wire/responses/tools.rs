@@ -24,16 +24,19 @@ pub fn scan(request: &mut Request, list: Json) {
         if kind.is("image_generation") {
             request.unreadable_output = Some("tools");
         }
-        request.offers_hosted_tool |= may_read_private_data(kind.escaped().unwrap_or_default());
+        request.offers_hosted_tool |= may_read_private_data(kind.escaped().unwrap_or_default(), tool);
         let name = name.given().map(|name| request.span_of(name.bytes()));
         request.tool_names.push(name.unwrap_or_default());
     }
 }
 
 /// Any type might, but for those that the client runs and those that search public things.
-fn may_read_private_data(kind: &[u8]) -> bool {
-    !matches!(kind, b"function" | b"custom" | b"namespace" | b"local_shell" | b"apply_patch" | b"tool_search")
-        && !kind.starts_with(b"web_search")
+fn may_read_private_data(kind: &[u8], tool: Json) -> bool {
+    match kind {
+        b"function" | b"custom" | b"namespace" | b"local_shell" | b"apply_patch" | b"tool_search" => false,
+        b"shell" => tool.get("environment").given().is_some_and(|place| !place.get("type").is("local")),
+        _ => !kind.starts_with(b"web_search") && !kind.starts_with(b"computer"),
+    }
 }
 
 /// A tool that is declared again replaces the earlier one.
