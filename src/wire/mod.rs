@@ -58,7 +58,7 @@ pub trait ClientApi: Sync {
         None
     }
 
-    /// Whether the provider ran a tool of its own for this answer.
+    /// Whether the provider ran a tool of its own for this answer, other than a web search.
     fn used_hosted_tool(&self, _answer: &Answer) -> bool {
         false
     }

@@ -95,7 +95,7 @@ pub struct Request {
     pub previous_reply: Option<String>,
     /// It offers a tool that the provider may run on private data.
     pub offers_hosted_tool: bool,
-    /// Its messages hold what a tool at the provider did.
+    /// Its messages hold what a tool at the provider did, other than a web search.
     pub has_hosted_items: bool,
     /// Some of its messages are references to what the provider has stored.
     pub has_references: bool,

@@ -225,9 +225,12 @@ fn a_model_on_another_api_is_refused_by_name() {
 fn searching() -> Provider {
     let script = |call: &Call| {
         let found = call.body["tools"][0]["vector_store_ids"][0].str();
+        let in_files = |reply: Reply| {
+            reply.searched(found).edit(|whole| whole[0]["output"][0]["type"] = "file_search_call".into())
+        };
         match (call.is_main() && !call.after_tool(), call.asked()) {
-            (true, "search and delegate") if found != "idle" => delegate(["a"]).searched(found),
-            (true, "search") => say("Done.").searched(found),
+            (true, "search and delegate") if found != "idle" => in_files(delegate(["a"])),
+            (true, "search") => in_files(say("Done.")),
             (true, "delegate") => delegate([found]),
             _ => say("Done."),
         }
@@ -297,4 +300,18 @@ fn a_refused_request_to_which_nothing_was_added_is_not_sent_again() {
     gateway.step(&mut chat, read_file);
     provider.script(always(fail(400, "No.")));
     assert_eq!((gateway.try_ask(chat.user("and?")).status(), provider.calls().len()), (400, 2));
+}
+
+#[test]
+fn a_retry_after_a_web_search_keeps_its_thread() {
+    let provider = Provider::new(delegating(delegate(["a"]).searched("news"), always(say("part"))));
+    let gateway = Route::RESPONSES[0].serve(&provider, "");
+    let mut chat = Ask::default().set("tools", json!([{"type": "web_search"}]));
+    for question in ["one", "two"] {
+        gateway.ask(&*chat.say(question));
+        gateway.step(&mut chat, read_file);
+    }
+    provider.script(always(say("ok")));
+    gateway.ask(chat.user("and?"));
+    assert_eq!(provider.last().roles().iter().filter(|role| **role == "tool").count(), 2);
 }

@@ -128,6 +128,11 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Whether the provider ran it, and on more than the public web.
+    pub fn may_hold_private_data(&self) -> bool {
+        self.kind() == Kind::Hosted && self.type_name != b"web_search_call"
+    }
+
     pub fn is_commentary(&self) -> bool {
         self.phase.is("commentary")
     }

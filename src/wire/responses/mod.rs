@@ -52,7 +52,7 @@ impl ClientApi for Responses {
     }
 
     fn used_hosted_tool(&self, answer: &Answer) -> bool {
-        answer.native.json().items().any(|item| Item::of(item).kind() == Kind::Hosted)
+        answer.native.json().items().any(|item| Item::of(item).may_hold_private_data())
     }
 
     fn open_reply(&self, request: &Request) -> Option<Message> {

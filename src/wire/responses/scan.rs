@@ -99,7 +99,10 @@ impl<'a> History<'a> {
             self.referenced_calls.clear();
         }
         match (kind, role) {
-            (Kind::Hosted, _) => (self.hosted_call, request.has_hosted_items) = (item.call_id, true),
+            (Kind::Hosted, _) => {
+                self.hosted_call = item.call_id;
+                request.has_hosted_items |= item.may_hold_private_data();
+            }
             (Kind::Reference, _) => self.note_reference(request, &item),
             (Kind::Call(_), _) | (_, Role::Tool) => self.note_call_id(request, item.answer_id()),
             (Kind::Other, _) if item.type_name == b"compaction_trigger" => request.obstacle = Some("compaction"),
