@@ -151,10 +151,9 @@ impl Turn<'_> {
 
     /// `None` for the usual reply, which the client can send back whole.
     fn saving(&mut self, is_relayed: bool) -> Option<Box<Saving>> {
-        // The client takes a fallback's reply for the model's own, and sends it back there.
-        let is_relayed = is_relayed && self.model.name == self.cast.model.name;
         let has_signatures =
             |answer: &Answer| !answer.native.is_empty() || answer.calls.iter().any(|call| !call.extra.is_empty());
+        let is_signed = self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
         // A Responses client loses nothing, but only a record says which model its reasoning may go back to.
         let may_lose_them = !is_relayed
             || match self.request.api.kind() {
@@ -166,17 +165,17 @@ impl Turn<'_> {
             || self.restored.ends_in.is_some() && self.request.is_stored()
             // One provider cannot resolve a reference to another's item.
             || self.has_changed_provider() && self.request.is_stored()
-            || may_lose_them && self.last.as_ref().is_some_and(|last| has_signatures(&last.answer));
-        let can_be_continued = self.request.is_stored();
-        let leads_on = can_be_continued
-            && (!is_relayed || self.restored.continuation.is_some() || !self.restored.documents.is_empty());
+            || may_lose_them && is_signed;
+        let leads_on = self.request.is_stored()
+            && (hides || !is_relayed || self.restored.continuation.is_some() || !self.restored.documents.is_empty());
+        // The client takes a fallback's reasoning for the model's own, and sends it back there. A chain sends nothing.
+        let hides = hides || is_signed && self.model.name != self.cast.model.name;
         // An equal reply that drew on private tools must find this one in its way, so that both are forgotten.
         let marks_its_place = self.request.offers_hosted_tool
             || !self.job.caller.key.mcp.is_empty() && self.job.caller.key.delegation.enabled;
         if !(hides || leads_on || marks_its_place) {
             return None;
         }
-        let can_be_continued = can_be_continued && (hides || leads_on);
         let mut record = Record { exclusive: self.is_exclusive(), ..std::mem::take(&mut self.record) };
         if hides {
             self.take_in_open_reply(&mut record);
@@ -185,12 +184,12 @@ impl Turn<'_> {
             record.messages.clear();
         }
         record.nonce();
-        record.continuation = can_be_continued.then(|| self.continuation());
+        record.continuation = leads_on.then(|| self.continuation());
         let stored = record.continuation.as_ref().map_or(0, |continuation| continuation.documents.len());
         let reply = &self.outlet.lock().reply;
         Some(Box::new(Saving {
             shown: Message::Assistant(Arc::new(reply.shown())),
-            continued_by: reply.writer.continuation_id().filter(|_| can_be_continued),
+            continued_by: reply.writer.continuation_id().filter(|_| leads_on),
             referenced_by: reply.writer.reference().filter(|_| hides),
             record,
             transcripts: self.crew.take().map(|crew| crew.into_transcripts()).unwrap_or_default(),

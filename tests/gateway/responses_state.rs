@@ -450,3 +450,17 @@ fn joined_replies_are_stored_once_and_only_if_they_can_be_found_again() {
     assert!(sizes[6] - sizes[5] < (sizes[1] - sizes[0]) * 6 / 5, "{sizes:?}");
     assert!(provider.last().mentions(&format!("The report.{}", filler("more", 500).repeat(5))));
 }
+
+#[test]
+fn a_plain_chain_stores_nothing_after_a_fallback_at_the_same_provider() {
+    for reply in [say("away"), say("away").reasoning("Hm.")] {
+        let provider = Provider::new(move |call| if call.model == MAIN { fail(503, "down") } else { reply.clone() });
+        let provider = provider.tolerate("another model wrote it");
+        let gateway = Route::RESPONSES[0].serve(&provider, &format!("models.{MAIN}.fallbacks = ['{SECOND}']"));
+        let first = gateway.ask("hi");
+        let stored = stored_bytes(&gateway);
+        provider.script(always(say("home")));
+        gateway.ask(after(&first).user("two"));
+        assert_eq!((provider.last().text().as_str(), stored_bytes(&gateway)), ("hi\naway\ntwo", stored));
+    }
+}
