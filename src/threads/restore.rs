@@ -60,7 +60,8 @@ pub struct Waiting {
 }
 
 impl Thread<'_> {
-    /// If the store fails, the history goes as it came. Only a request that continues a reply cannot do without it.
+    /// If the store fails, the history goes as it came. That is an error only for a request that continues a reply,
+    /// or whose pause was found without the results that wait in it.
     pub async fn restore(&mut self, view: &View<'_>) -> Result<Restored, store::Error> {
         let request = self.request();
         let mut found = match self.find().await {
@@ -102,7 +103,7 @@ impl Thread<'_> {
         let documents = earlier.iter().flatten().flat_map(|piece| piece.messages.clone()).collect();
         let Layout { mut restored, since, .. } = self.lay_out(&found, continuation, documents, view);
         if let Some((answer, mut paused)) = paused_round.zip(found.last().and_then(|last| last.record.paused.clone())) {
-            self.load_results(&mut paused).await;
+            self.load_results(&mut paused).await?;
             let Since { results, notes, interrupted, .. } = since;
             restored.waiting = Some(Box::new(Waiting { answer, paused, results, notes, interrupted }));
         }

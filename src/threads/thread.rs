@@ -181,15 +181,16 @@ impl<'a> Thread<'a> {
     }
 
     /// Puts back the results that a pause stored as pieces.
-    pub(super) async fn load_results(&self, paused: &mut Paused) {
+    pub(super) async fn load_results(&self, paused: &mut Paused) -> Result<(), store::Error> {
         let ends: Vec<_> = ends_in(&mut paused.batches).into_iter().filter_map(|end| Some((end.piece?, end))).collect();
-        self.load(ends.iter().map(|(key, _)| (*key, false)).collect()).await.ok();
+        self.load(ends.iter().map(|(key, _)| (*key, false)).collect()).await?;
         for (key, end) in ends {
             match self.record(key).and_then(|piece| piece.messages.first().map(Message::text)) {
                 Some(text) => end.text = Some(text),
                 None => *end = End { text: end.text.take(), ..End::new(Status::Failed, "Its result has expired.") },
             }
         }
+        Ok(())
     }
 
     /// Stores what a reply hid, under the digest of `shown` and under the ids by which it can come back. `documents`
