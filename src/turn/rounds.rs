@@ -272,6 +272,7 @@ impl<'a> Turn<'a> {
     /// Without its record, a reply's id leads to its first round, whose call to Sublet's tool has no result.
     fn has_lost_its_record(&self, failure: &Failure) -> bool {
         failure.is_refusal()
+            && self.job.caller.key.delegation.enabled
             && self.request.previous_reply.as_ref().is_some_and(|id| self.job.tenant.unseal(id).is_some())
             && (failure.mentions(&["no tool output found"])
                 || failure.mentions(&["no tool call found"]) && self.answers_lent_call())
@@ -286,8 +287,8 @@ impl<'a> Turn<'a> {
         let mut message = "`previous_response_id` names a response that Sublet can no longer continue, since its \
                            hidden rounds have expired. Send the whole conversation instead."
             .to_owned();
-        let has_tools = !self.request.tool_names.is_empty() || !self.request.call_ids.is_empty();
-        if has_tools && !self.answers_lent_call() {
+        // After a lent call, the call that the provider misses is sure to be a hidden one.
+        if !self.answers_lent_call() {
             message += &format!(" Or else `input` lacks the result of one of its calls: {}", failure.refusal);
         }
         let refusal = Refusal::new(StatusCode::BAD_REQUEST, "previous_response_not_found", message);

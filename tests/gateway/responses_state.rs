@@ -359,10 +359,9 @@ fn a_delegated_reply_whose_record_is_gone_is_not_found() {
         gateway.restart();
         provider.script(always(fail(400, REFUSAL)));
         for tools in [vec![], vec!["read"]] {
-            let may_be_its_own = !tools.is_empty() && first.calls.is_empty();
             let refused = gateway.try_ask(after(&first).user("and?").tools(tools));
             assert_eq!((refused.status(), refused.error["code"].str()), (400, "previous_response_not_found"));
-            assert_eq!(refused.error_message().contains(REFUSAL), may_be_its_own);
+            assert_eq!(refused.error_message().contains(REFUSAL), first.calls.is_empty());
         }
         assert_eq!(gateway.try_ask("hi").error_message(), REFUSAL);
     }
@@ -463,4 +462,14 @@ fn a_plain_chain_stores_nothing_after_a_fallback_at_the_same_provider() {
         gateway.ask(after(&first).user("two"));
         assert_eq!((provider.last().text().as_str(), stored_bytes(&gateway)), ("hi\naway\ntwo", stored));
     }
+}
+
+#[test]
+fn with_delegation_disabled_a_refused_chain_gets_the_providers_error() {
+    const REFUSAL: &str = "No tool output found for function call call_1.";
+    let provider = Provider::saying("hello");
+    let gateway = Route::RESPONSES[0].serve(&provider, "delegation.enabled = false");
+    let first = gateway.ask("hi");
+    provider.script(always(fail(400, REFUSAL)));
+    assert_eq!(gateway.try_ask(after(&first).user("and?")).error_message(), REFUSAL);
 }
