@@ -151,7 +151,8 @@ impl Meter<'_, '_> {
         let cost = self.execution.charge(self.model, &usage, estimated);
         std::mem::take(&mut self.reservation).settle(cost.unwrap_or(0));
         if self.is_kept && !estimated {
-            self.execution.tab.credits.kept_replies.insert(blake3::hash(&self.draft.id), usage.total());
+            let tab = self.execution.tab;
+            tab.credits.kept_replies[usize::from(tab.has_budget())].insert(blake3::hash(&self.draft.id), usage.total());
         }
         self.span.usage(usage.input, usage.cached_input, usage.cache_write, usage.output, cost.map(Usd::dollars));
         if let Some(finish) = &self.draft.finish {

@@ -43,7 +43,8 @@ pub struct Credits {
     /// Every account that may hold a lease, by name and limit. A twin would be refused what the first has in hand.
     accounts: Mutex<BTreeMap<(String, i64), Arc<Account>>>,
     /// The tokens of replies that a provider keeps, for the worst case and the estimate of a call that continues one.
-    kept_replies: moka::sync::Cache<blake3::Hash, i64>,
+    /// Those under a budget have the second to themselves, since losing one means reserving a whole context window.
+    kept_replies: [moka::sync::Cache<blake3::Hash, i64>; 2],
     ids: AtomicU32,
 }
 
@@ -51,8 +52,9 @@ impl Credits {
     pub fn new(store: Store, max_backlog: usize) -> Self {
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::new(store.clone(), metrics.clone(), max_backlog);
-        let kept_replies =
-            moka::sync::Cache::builder().max_capacity(100_000).eviction_policy(EvictionPolicy::lru()).build();
+        let kept_replies = [(); 2].map(|()| {
+            moka::sync::Cache::builder().max_capacity(100_000).eviction_policy(EvictionPolicy::lru()).build()
+        });
         Self { metrics, ledger, store, accounts: Mutex::default(), kept_replies, ids: AtomicU32::new(0) }
     }
 
@@ -62,7 +64,8 @@ impl Credits {
 
     /// `reply` is the provider's id.
     pub fn kept_tokens(&self, reply: &str) -> Option<i64> {
-        self.kept_replies.get(&blake3::hash(reply.as_bytes()))
+        let key = blake3::hash(reply.as_bytes());
+        self.kept_replies.iter().find_map(|replies| replies.get(&key))
     }
 
     fn account(&self, name: String, limit: i64, per: Per) -> Arc<Account> {
