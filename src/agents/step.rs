@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde_json::Value;
-
 use super::fan_out::Level;
 use super::lending::unavailable;
 use super::listener::Listener;
@@ -144,9 +142,7 @@ impl Running<'_> {
         let mut end =
             End { status: Status::Ok, reason: None, cut_by_length: false, text: None, piece: None, refusal: None };
         let Some(schema) = &self.agent.output_schema else { return Step::Ended(end) };
-        let text = answer.text.decode();
-        let value = serde_json::from_str::<Value>(unfenced(&text)).map_err(|error| format!("it is not JSON: {error}"));
-        match value.and_then(|value| schema.check(&value).map(|()| value)) {
+        match schema.parse(unfenced(&answer.text.decode())) {
             Ok(value) => end.text = Some(value.to_string().into()),
             Err(problem) => {
                 const MEND: &str = "That does not fit the schema, so reply again with JSON alone";

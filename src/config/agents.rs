@@ -74,6 +74,12 @@ impl Schema {
         Some(Self { json: json.clone(), validator: validator.ok()? })
     }
 
+    /// The value in `text`, if it fits.
+    pub fn parse(&self, text: &str) -> Result<Value, String> {
+        let value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+        self.check(&value).map(|()| value)
+    }
+
     /// Says what is wrong and where, without quoting the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         self.validator.validate(value).map_err(|error| match error.instance_path().as_str() {

@@ -105,8 +105,7 @@ impl Turn<'_> {
         if !is_answer || self.request.sets_format() || self.request.detached_by.is_some() {
             return Ok(());
         }
-        let value = serde_json::from_str(&answer.text.decode()).map_err(|error| format!("it is not JSON: {error}"));
-        value.and_then(|value| schema.check(&value)).map_err(|problem| {
+        schema.parse(&answer.text.decode()).map(drop).map_err(|problem| {
             // The problem can quote names that the model wrote, which no judge has read.
             let detail = if self.outlet.lock().reply.is_guarded() { ".".into() } else { format!(": {problem}") };
             let message = format!("The agent's answer does not fit its schema{detail}");
