@@ -170,12 +170,14 @@ impl Turn<'_> {
         // The client takes a fallback's reasoning for the model's own, and sends it back there. A chain sends nothing.
         let hides = hides || is_signed && self.model.name != self.cast.model.name;
         // An equal reply that drew on private tools must find this one in its way, so that both are forgotten.
-        let marks_its_place = self.request.offers_hosted_tool
+        let exclusive = self.is_exclusive();
+        let marks_its_place = exclusive
+            || self.request.offers_hosted_tool
             || !self.job.caller.key.mcp.is_empty() && self.job.caller.key.delegation.enabled;
         if !(hides || leads_on || marks_its_place) {
             return None;
         }
-        let mut record = Record { exclusive: self.is_exclusive(), ..std::mem::take(&mut self.record) };
+        let mut record = Record { exclusive, ..std::mem::take(&mut self.record) };
         if hides {
             self.take_in_open_reply(&mut record);
             record.redacted = self.outlet.lock().reply.redacted_calls().to_vec();

@@ -315,3 +315,20 @@ fn a_retry_after_a_web_search_keeps_its_thread() {
     gateway.ask(chat.user("and?"));
     assert_eq!(provider.last().roles().iter().filter(|role| **role == "tool").count(), 2);
 }
+
+#[test]
+fn a_conversation_that_no_longer_offers_its_hosted_tool_does_not_get_its_twins_record() {
+    let provider = searching();
+    let gateway = Route::RESPONSES[0].serve(&provider, "");
+    let [first, second] = ["first", "private"].map(|store| {
+        let mut chat = ask("search").set("tools", json!([{"type": "file_search", "vector_store_ids": [store]}]));
+        gateway.step(&mut chat, read_file);
+        chat.user("delegate")
+    });
+    gateway.ask(second);
+    provider.script(always(say("Done.")));
+    let mut first = first.set("tools", Value::Null);
+    gateway.step(&mut first, read_file);
+    gateway.ask(first.user("and?"));
+    assert!(!provider.last().mentions("private"));
+}
