@@ -95,8 +95,8 @@ impl Thread<'_> {
         drop_unclosed(&mut found, paused_round.is_some(), self.request(), view.lens);
         self.latest = found.last().map(link);
 
-        let mut continuation = self.continuation(found.first().filter(|first| first.index.is_none()).map(link)).await;
-        let earlier = self.pieces(continuation.as_ref().map_or(&[], |continuation| &continuation.documents)).await;
+        let mut continuation = self.continuation(found.first().filter(|first| first.index.is_none()).map(link)).await?;
+        let earlier = self.pieces(continuation.as_ref().map_or(&[], |continuation| &continuation.documents)).await?;
         if let (Some(continuation), None) = (&mut continuation, &earlier) {
             continuation.documents.clear();
         }
@@ -129,16 +129,16 @@ impl Thread<'_> {
     }
 
     /// How to go on from a reply, with all that is undelivered.
-    async fn continuation(&self, reply: Option<Link>) -> Option<Continuation> {
+    async fn continuation(&self, reply: Option<Link>) -> Result<Option<Continuation>, store::Error> {
         let mut newest_first = Vec::new();
         let gather = |record: &Record| {
             newest_first.extend(record.continuation.clone());
             record.continuation.as_ref().is_none_or(|continuation| !continuation.adds_to_previous).then_some(())
         };
-        self.search(reply, gather).await;
+        self.try_search(reply, gather).await?;
         let undelivered =
             newest_first.iter_mut().rev().flat_map(|each| std::mem::take(&mut each.undelivered)).collect();
-        Some(Continuation { undelivered, ..newest_first.into_iter().next()? })
+        Ok(newest_first.into_iter().next().map(|newest| Continuation { undelivered, ..newest }))
     }
 
     fn lay_out<'v>(

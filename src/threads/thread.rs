@@ -135,20 +135,29 @@ impl<'a> Thread<'a> {
         self.loaded.lock().get(&key).cloned()
     }
 
+    /// For a caller that can go on without the records, whether they are gone or the store is.
+    pub(super) async fn search<T>(&self, from: Option<Link>, visit: impl FnMut(&Record) -> Option<T>) -> Option<T> {
+        self.try_search(from, visit).await.ok()?
+    }
+
     /// Walks back from `from` until `visit` gives an answer, fetching records that the client has trimmed away.
-    pub(super) async fn search<T>(&self, from: Option<Link>, mut visit: impl FnMut(&Record) -> Option<T>) -> Option<T> {
+    pub(super) async fn try_search<T>(
+        &self,
+        from: Option<Link>,
+        mut visit: impl FnMut(&Record) -> Option<T>,
+    ) -> Result<Option<T>, store::Error> {
         let mut next = from;
         while let Some(link) = next {
             if self.record(link.key).is_none() {
-                self.load(vec![(link.key, false)]).await.ok()?;
+                self.load(vec![(link.key, false)]).await?;
             }
-            let record = self.record(link.key).filter(|record| record.nonce == link.nonce)?;
+            let Some(record) = self.record(link.key).filter(|record| record.nonce == link.nonce) else { break };
             if let Some(answer) = visit(&record) {
-                return Some(answer);
+                return Ok(Some(answer));
             }
             next = record.previous;
         }
-        None
+        Ok(None)
     }
 
     /// What an earlier sub-agent of this conversation read and wrote, if all of it is still kept.
@@ -160,7 +169,7 @@ impl<'a> Thread<'a> {
             page.opening.clone()
         });
         let stored = stored.await?;
-        let pieces = self.pieces(&stored.pieces).await?;
+        let pieces = self.pieces(&stored.pieces).await.ok()??;
         let opening = Opening {
             agent: stored.agent,
             tools: pieces.iter().flat_map(|piece| piece.tools.clone()).collect(),
@@ -175,9 +184,9 @@ impl<'a> Thread<'a> {
         Some(transcript)
     }
 
-    pub(super) async fn pieces(&self, keys: &[Key]) -> Option<Vec<Arc<Record>>> {
-        self.load(keys.iter().map(|key| (*key, false)).collect()).await.ok()?;
-        keys.iter().map(|key| self.record(*key)).collect()
+    pub(super) async fn pieces(&self, keys: &[Key]) -> Result<Option<Vec<Arc<Record>>>, store::Error> {
+        self.load(keys.iter().map(|key| (*key, false)).collect()).await?;
+        Ok(keys.iter().map(|key| self.record(*key)).collect())
     }
 
     /// Puts back the results that a pause stored as pieces.

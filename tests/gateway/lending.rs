@@ -260,12 +260,7 @@ fn a_finished_siblings_result_outlasts_a_failed_lookup() {
     let (mut gateway, mut chat) = (Gateway::serve(&provider, ""), with_read());
     gateway.step(&mut chat, read_file);
     gateway.restart();
-    // Reading the result's row fails, as its size is no JSON once it has a letter.
-    let spoil = "ALTER TABLE records RENAME TO kept; CREATE VIEW records AS
-        SELECT digest, hint, IIF(hint = 0 AND size > 16000, json('x' || size), body) AS body FROM kept";
-    gateway.database().execute_batch(spoil).unwrap();
-    assert_eq!(gateway.try_ask(&chat).error["code"], "store_unavailable");
-    gateway.database().execute_batch("DROP VIEW records; ALTER TABLE kept RENAME TO records").unwrap();
+    gateway.with_unreadable_pieces(16_000, || assert_eq!(gateway.try_ask(&chat).error["code"], "store_unavailable"));
     gateway.turn(&mut chat, read_file);
     assert_eq!(provider.last().results("status"), ["partial", "ok"]);
 }

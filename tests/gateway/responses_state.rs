@@ -294,6 +294,21 @@ fn a_chain_renews_its_documents_and_writes_only_those_that_are_new_or_lost() {
     }
 }
 
+#[test]
+fn a_chains_documents_outlast_a_failed_lookup() {
+    let provider = Provider::new(|call| match call.asked() {
+        "doc-1" if !call.after_tool() => call_tool("recall", json!({"handle": "doc-1"})),
+        _ => say("noted"),
+    });
+    let mut gateway = Route::RESPONSES[0].serve(&provider, "delegation.set_aside_tokens = 500");
+    let document = filler("one", 3000);
+    let recall = ask("doc-1").set("previous_response_id", &*gateway.ask(&*document).id);
+    gateway.restart();
+    gateway.with_unreadable_pieces(12_000, || assert_eq!(gateway.try_ask(&recall).error["code"], "store_unavailable"));
+    gateway.ask(&recall);
+    assert_eq!(provider.last().last(), document);
+}
+
 /// The main model is down for one request, which a fallback at another provider answers with `reply`.
 fn after_a_fallback(route: Route, reply: Reply) -> (Provider, Provider, Gateway, Answer) {
     let (home, other) = (Provider::new(always(fail(503, "down"))), Provider::new(always(reply)));

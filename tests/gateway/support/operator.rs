@@ -31,6 +31,18 @@ impl Gateway {
         database
     }
 
+    /// While `during` runs, a lookup fails if it reads a thread's piece of over `bytes`.
+    pub fn with_unreadable_pieces(&self, bytes: usize, during: impl FnOnce()) {
+        // A size with a letter before it is no JSON.
+        let spoil = format!(
+            "ALTER TABLE records RENAME TO kept; CREATE VIEW records AS
+             SELECT digest, hint, IIF(hint = 0 AND size > {bytes}, json('x' || size), body) AS body FROM kept"
+        );
+        self.database().execute_batch(&spoil).unwrap();
+        during();
+        self.database().execute_batch("DROP VIEW records; ALTER TABLE kept RENAME TO records").unwrap();
+    }
+
     /// The first column of each row.
     pub fn query<T: FromSql>(&self, sql: &str) -> Vec<T> {
         self.database().prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
