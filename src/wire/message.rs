@@ -24,6 +24,11 @@ impl Text {
         Self(source.slice_ref(json.escaped().unwrap_or_default()))
     }
 
+    /// A call's arguments within `source`, which some clients send as an object and not as its text.
+    pub fn of_arguments(source: &Bytes, json: Json) -> Self {
+        if json.is_object() { as_str(json.bytes()).into() } else { Self::within(source, json) }
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.0
     }

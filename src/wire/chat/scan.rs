@@ -190,8 +190,8 @@ fn call(body: &Bytes, cursor: &mut Cursor) -> Result<Call, Malformed> {
         cursor.object(|member, cursor| {
             match (member, cursor.value()?) {
                 (b"name", name) => call.name = owned(name).unwrap_or_default(),
-                (b"arguments", object) if object.is_object() => call.arguments = json::as_str(object.bytes()).into(),
-                (b"arguments" | b"input", text) if !text.is_null() => call.arguments = Text::within(body, text),
+                (b"arguments", given) if !given.is_null() => call.arguments = Text::of_arguments(body, given),
+                (b"input", text) if !text.is_null() => call.arguments = Text::within(body, text),
                 _ => {}
             }
             Ok(())

@@ -198,11 +198,8 @@ fn call(body: &Bytes, item: &Item, kind: ToolKind) -> Call {
         let extra = Raw(written(|out| out.raw("{").raw(&item.portable_members()[1..]).raw("}")));
         return Call { id, name: item.label(), kind, extra, ..Call::default() };
     }
-    let arguments = match item.arguments {
-        object if object.is_object() => json::as_str(object.bytes()).into(),
-        text => Text::within(body, text),
-    };
-    Call { id, name: owned(item.name).unwrap_or_default(), kind, arguments, extra: Raw::default() }
+    let (name, arguments) = (owned(item.name).unwrap_or_default(), Text::of_arguments(body, item.arguments));
+    Call { id, name, kind, arguments, extra: Raw::default() }
 }
 
 fn parts(body: &Bytes, content: Json) -> Vec<Part> {
