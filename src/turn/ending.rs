@@ -159,13 +159,14 @@ impl Turn<'_> {
                 Api::Responses => self.restored.has_delegated,
                 _ => self.model.provider.flavor.keeps_reasoning,
             };
+        let is_stored = self.request.is_stored();
         let hides = self.record.messages.len() > 1
             || self.record.paused.is_some()
-            || self.restored.ends_in.is_some() && self.request.is_stored()
+            || self.restored.ends_in.is_some() && is_stored
             // One provider cannot resolve a reference to another's item.
-            || self.has_changed_provider() && self.request.is_stored()
+            || self.has_changed_provider() && is_stored
             || may_lose_them && is_signed;
-        let leads_on = self.request.is_stored()
+        let leads_on = is_stored
             && (hides || !is_relayed || self.restored.continuation.is_some() || !self.restored.documents.is_empty());
         // The client takes a fallback's reasoning for the model's own, and sends it back there. A chain sends nothing.
         let hides = hides || is_signed && self.model.name != self.cast.model.name;

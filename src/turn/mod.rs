@@ -145,7 +145,8 @@ impl Job {
             }
             _ => {}
         }
-        Ok(Prepared { speaker, previous_reply: continued.map(|(id, _)| id), conversation })
+        let is_json = request.json_output.is_some() || speaker.has_schema(&self.gateway.config);
+        Ok(Prepared { speaker, is_json, previous_reply: continued.map(|(id, _)| id), conversation })
     }
 
     /// The provider's id for a reply that the client continues, and its conversation.
@@ -167,6 +168,8 @@ fn as_fraction(hash: i64) -> f64 {
 
 struct Prepared {
     speaker: Speaker,
+    /// The request or an agent's schema asks for an answer in JSON.
+    is_json: bool,
     previous_reply: Option<String>,
     conversation: Conversation,
 }
@@ -175,7 +178,8 @@ async fn work(job: &Job, request: &Request, prepared: Prepared, outlet: &Outlet)
     let checked = |failure, agent: Option<&Agent>| reply::checked(failure, &job.gateway.config.guardrails_for(agent));
     match prepared.speaker {
         Speaker::Model { model, agent, lens, .. } => {
-            let cast = rounds::Cast { model, agent, lens, previous_reply: prepared.previous_reply };
+            let cast =
+                rounds::Cast { model, agent, lens, is_json: prepared.is_json, previous_reply: prepared.previous_reply };
             rounds::run(job, request, &cast, outlet).await.map_err(|failure| checked(failure, cast.agent.as_deref()))
         }
         Speaker::Workflow(workflow) => {

@@ -25,6 +25,7 @@ pub struct Cast {
     pub model: Arc<Model>,
     pub agent: Option<Arc<Agent>>,
     pub lens: Lens,
+    pub is_json: bool,
     pub previous_reply: Option<String>,
 }
 
@@ -214,11 +215,9 @@ impl<'a> Turn<'a> {
                     && !request.tool_names.is_empty()
                     && !self.model.provider.flavor.allowed_tools
         };
-        let is_json = request.json_output.is_some()
-            || self.cast.agent.as_ref().is_some_and(|agent| agent.output_schema.is_some());
         if self.job.options.dry_run {
             Showing::Nothing
-        } else if is_json && !injection.names.is_empty() && may_be_called() {
+        } else if self.cast.is_json && !injection.names.is_empty() && may_be_called() {
             Showing::AnswerOnly
         } else {
             Showing::All

@@ -70,8 +70,7 @@ fn reply_for(job: &Job, request: &Request, prepared: &Prepared) -> Result<Reply,
     let seal =
         (request.api.kind() == Api::Responses).then(|| Box::new(move |id: &str| tenant.seal(id, conversation)) as Seal);
     let writer = request.api.writer(request, Opening { id: id.0 as u64, created: id.started_at() / 1000, seal });
-    let is_json = request.json_output.is_some() || prepared.speaker.has_schema(&job.gateway.config);
-    Ok(Reply::new(writer, &rules, request, is_json))
+    Ok(Reply::new(writer, &rules, request, prepared.is_json))
 }
 
 pub struct Streaming {
