@@ -52,7 +52,7 @@ impl Step {
     }
 
     /// The agents that could get its tasks.
-    pub fn workers(&self) -> impl Iterator<Item = &str> {
+    fn workers(&self) -> impl Iterator<Item = &str> {
         [self.first_agent()].into_iter().chain(self.route.iter().skip(1).map(String::as_str))
     }
 
