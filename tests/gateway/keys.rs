@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 
 use crate::support::*;
 
@@ -170,28 +169,19 @@ fn a_port_without_keys_refuses_web_pages_and_stays_on_loopback() {
 #[test]
 fn both_ports_serve_tls_and_a_reload_takes_a_new_certificate() {
     let provider = Provider::saying("hello");
-    let mut gateway = Gateway::configure(&provider, "server.tls = { cert_file = 'cert.pem', key_file = 'key.pem' }");
+    let mut gateway = Gateway::configure(&provider, TLS);
     assert_eq!(gateway.run(&["check", "--config", "sublet.toml"]).code, Some(1));
     for reloads in 0..2 {
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-        gateway.write("cert.pem", &made.cert.pem());
-        gateway.write("key.pem", &made.signing_key.serialize_pem());
+        let trust = gateway.certify();
         if reloads == 0 {
             gateway.restart()
         } else {
             assert!(gateway.reload(""))
         }
 
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(made.cert.der().clone()).unwrap();
-        let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let config = Arc::new(
-            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth(),
-        );
         for url in [gateway.url("/models"), gateway.admin_url("/healthz")] {
             let (address, path) = url.strip_prefix("https://").unwrap().split_once('/').unwrap();
-            let session = rustls::ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap();
-            let mut stream = rustls::StreamOwned::new(session, TcpStream::connect(address).unwrap());
+            let mut stream = trust.secure(TcpStream::connect(address).unwrap());
             write!(stream, "GET /{path} HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
             let mut status = [0; 12];
             stream.read_exact(&mut status).unwrap();

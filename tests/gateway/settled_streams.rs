@@ -3,7 +3,6 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -92,26 +91,16 @@ impl Ends {
         listener.set_nonblocking(true).unwrap();
         let mut gateway = Gateway::configure(&Provider::saying("unused"), settings).env("SUBLET_LOG", "debug");
         gateway.reconfigure(&format!("providers.fake.base_url = 'http://{}/v1'", listener.local_addr().unwrap()));
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-        if protocol == Protocol::Tls {
-            gateway.write("cert.pem", &made.cert.pem());
-            gateway.write("key.pem", &made.signing_key.serialize_pem());
-            gateway.reconfigure("server.tls = { cert_file = 'cert.pem', key_file = 'key.pem' }");
+        let trust = (protocol == Protocol::Tls).then(|| gateway.certify());
+        if trust.is_some() {
+            gateway.reconfigure(TLS);
         }
         gateway.restart();
         let socket = TcpStream::connect(gateway.url("").split('/').nth(2).unwrap()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let socket: Box<dyn Socket> = if protocol == Protocol::Tls {
-            let mut roots = rustls::RootCertStore::empty();
-            roots.add(made.cert.der().clone()).unwrap();
-            let config =
-                rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-            let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-            let session =
-                rustls::ClientConnection::new(Arc::new(config.with_no_client_auth()), "localhost".try_into().unwrap());
-            Box::new(rustls::StreamOwned::new(session.unwrap(), socket))
-        } else {
-            Box::new(socket)
+        let socket: Box<dyn Socket> = match trust {
+            Some(trust) => Box::new(trust.secure(socket)),
+            None => Box::new(socket),
         };
         Self { gateway, listener, client: BufReader::new(socket), protocol, unread: Vec::new() }
     }

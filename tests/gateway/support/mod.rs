@@ -28,6 +28,7 @@ mod operator;
 mod provider;
 mod route;
 mod scripts;
+mod tls;
 mod wait;
 
 pub use client::{Answer, Ask, Asking, Client, Entry, Usage, ask};
@@ -42,6 +43,7 @@ pub use provider::{
 pub use route::{Api, Route};
 pub use scripts::*;
 pub use serde_json::{Value, json};
+pub use tls::TLS;
 pub use wait::{PATIENCE, RUNTIME, eventually, output_of, until};
 
 /// Reading JSON where a missing member is as good as an empty one.
